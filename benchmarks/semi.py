@@ -1,0 +1,46 @@
+"""Test error of DDMMixture from ten labels a class, against self-labelling peers."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+from sklearn.linear_model import LogisticRegression
+from sklearn.semi_supervised import LabelSpreading, SelfTrainingClassifier
+from sklearn.svm import SVC
+
+from benchmarks._figures import gap, largest, loss_ratio
+from benchmarks._measures import classifier_measures
+from benchmarks._task import OURS, Figure, Row, Run, Task, ours, peer
+from benchmarks.classification import SETS
+
+PEERS = {
+    "spreading": LabelSpreading(kernel="knn", n_neighbors=10, alpha=0.9, max_iter=1000),
+    "self_training": SelfTrainingClassifier(LogisticRegression(max_iter=1000)),
+    "labelled_only_svc": SVC(C=10),
+}
+LABELLED_ONLY = "labelled_only_skddm"
+
+
+def measure(run: Run, name: str, method: str) -> Row:
+    """Fit one model to the few labels, with or without the unlabelled rows."""
+    data = run.load("classification", name)
+    X, y, test = data["X_train"], data["y_few"], data["X_test"]
+    if method in PEERS:
+        # The scaling needs no labels, so every peer learns it from all the rows.
+        scaler, model = peer(PEERS[method])
+        X, test = scaler.fit_transform(X), scaler.transform(test)
+    else:
+        model = ours("DDMMixture")
+    if method.startswith("labelled_only"):
+        X, y = X[y != -1], y[y != -1]
+    split = data | {"X_train": X, "y_train": y, "X_test": test}
+    return classifier_measures(model, split)
+
+
+def summarise(table: pd.DataFrame) -> Iterator[Figure]:
+    """Report the error ratio, and the most that unlabelled rows cost."""
+    yield from loss_ratio(table, "error", list(PEERS))
+    harm = 100 * gap(table, "error", OURS, LABELLED_ONLY)
+    yield from largest("most points of error added by unlabelled rows", harm)
+
+
+TASK = Task(SETS, (*PEERS, LABELLED_ONLY, OURS), measure, summarise)
