@@ -198,7 +198,7 @@ def _encode_beyond(
 def _encode_extremes(layout: Layout, cells: Cells, values: Array) -> None:
     """Clear the offsets of missing values, and keep the axis finite."""
     lower = cells.lower
-    if not lower.size or (-FARTHEST <= lower.min() and lower.max() <= FARTHEST):
+    if not lower.size or (lower.min() >= -FARTHEST and lower.max() <= FARTHEST):
         return
     cells.offset[np.isnan(values)] = 0
     at = _, k = _where(np.abs(lower) > FARTHEST)

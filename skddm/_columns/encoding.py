@@ -193,19 +193,19 @@ class Encoding:
             return field.write(np.array([value]))[0]
 
         layout = self._layout
-        kind, step = "continuous", None
+        kind = "continuous"
+        step: Any = None
         if field.kind == "category":
             kind = "categorical"
         elif layout.only_atoms[k]:
             kind = "atoms"
         elif layout.features[k] & LATTICE:
             kind, step = "lattice", float(layout.unit[k])
-        whole_time = field.unit and step is not None and step.is_integer()
+        if field.unit and step is not None and step.is_integer():
+            step = np.array(int(step), dtype=f"m8[{field.unit}]")[()]
         return {
             "kind": kind,
-            "step": np.timedelta64(int(layout.unit[k]), field.unit)
-            if whole_time
-            else step,
+            "step": step,
             "atoms": [shown(atom) for atom in layout.atom[: layout.n_atoms[k], k]],
             "bounds": tuple(shown(end) for end in self._support[k]),
             "categories": list(field.categories) or None,

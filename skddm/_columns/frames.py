@@ -129,9 +129,12 @@ class Polars:
 
     def series(self, raw: Array, spec: Spec) -> Any:
         """Build a series of the described dtype from a raw column."""
-        return self._untyped(raw).cast(
-            getattr(self.pl, spec["name"])(**spec["options"])
-        )
+        dtype = getattr(self.pl, spec["name"])(**spec["options"])
+        if spec["name"] == "Decimal" and raw.dtype.kind == "f":
+            top = 10.0 ** (dtype.precision - dtype.scale)
+            top -= max(10.0**-dtype.scale, 1e-12 * top)
+            raw = np.clip(raw, -top, top)
+        return self._untyped(raw).cast(dtype)
 
     def _untyped(self, raw: Array) -> Any:
         if raw.dtype.kind == "O":

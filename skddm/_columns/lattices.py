@@ -62,8 +62,14 @@ def find_lattice(values: Array, integer: bool) -> Lattice | None:
     if len(values) < 4 or (decimal and np.diff(values).min() < 20 * decimal.step):
         return decimal
     scaled = _scaled_lattice(values, spacing)
-    if scaled and (decimal is None or scaled.step > 10 * decimal.step):
-        return scaled
+    if scaled is None or decimal is None:
+        return scaled or decimal
+    # A rescaled lattice that was printed to decimals is only approximate. It replaces
+    # the exact decimal one if its cells are few, or the printing lost next to nothing.
+    span = values[-1] - values[0]
+    worthwhile = scaled.step > 1e-3 * span or decimal.step < 1e-7 * span
+    if worthwhile and scaled.step > 10 * decimal.step:
+        return scaled._replace(decimals=decimal.decimals)
     return decimal
 
 
@@ -122,18 +128,25 @@ def _scaled_lattice(values: Array, spacing: Array) -> Lattice | None:
     near = np.abs(ratios - np.rint(ratios)) <= 4 * _MAX_ERROR
     for divisor in divisors[near.all(axis=1), 0]:
         step = _refined_step(ordered, ordered[0] / divisor)
-        index = np.concatenate([[0], np.cumsum(np.rint(gaps / step))])
-        step = float((values[-1] - values[0]) / index[-1])
-        lattice = Lattice(step, float(values[len(values) // 2]))
-        error = np.abs(
-            lattice.position(values) - (index - index[len(values) // 2])
-        ).max()
-        # Two points are spent on the anchor and the step.
-        chance = min(1, 2 * max(error, np.median(spacing) / step))
-        log_chance = (len(ordered) - 1) * math.log(chance) + math.log(len(gaps) * 8)
+        jumps = np.rint(gaps / step)
+        step = float((values[-1] - values[0]) / jumps.sum())
+        index = np.concatenate([[0], np.cumsum(jumps)])
+        middle = len(values) // 2
+        lattice = Lattice(step, float(values[middle]))
+        error = float(np.abs(lattice.position(values) - (index - index[middle])).max())
+        chance = 2 * max(error, float(np.median(spacing)) / step, 1e-16)
+        log_chance = _witnesses(jumps) * math.log(chance) + math.log(len(gaps) * 8)
         if error <= _MAX_ERROR and chance < 0.2 and log_chance < _MAX_LOG_CHANCE:
-            return lattice._replace(slack=max(lattice.slack, 3 * float(error)))
+            return lattice._replace(slack=max(lattice.slack, 3 * error))
     return None
+
+
+def _witnesses(jumps: Array) -> int:
+    """Count the gaps, given in steps, that speak for this step and no coarser one."""
+    jumps = np.sort(jumps[jumps > 0])
+    usual = jumps[len(jumps) // 2]
+    # At least one gap is spent on fitting the step.
+    return int(np.count_nonzero(jumps % usual)) if usual > 1 else len(jumps) - 1
 
 
 def _refined_step(gaps: Array, step: float) -> float:

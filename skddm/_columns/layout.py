@@ -81,7 +81,7 @@ def _column(field: Field, reading: Reading, reserved: float) -> dict[str, Any]:
     exact = lattice is not None and not lattice.is_grid
     leaky = exact or ties.only_atoms or reading.support != reading.declared
     log_kept = math.log1p(-reserved) if leaky else 0.0
-    part = {
+    part: dict[str, Any] = {
         "anchor": anchor,
         "unit": unit,
         "slope": unit / reading.scale,
@@ -116,7 +116,7 @@ def _atoms(reading: Reading, part: dict[str, Any]) -> dict[str, Any]:
     """Give each atom its interval, and keep the centre of the column near zero."""
     ties, atoms = reading.ties, np.array(reading.ties.atoms)
     if not len(atoms):
-        return {"gap": 0.0} | {key: () for key in _ATOM_KEYS}
+        return {"gap": 0.0} | dict.fromkeys(_ATOM_KEYS, ())
     rank, half = np.arange(len(atoms)), np.zeros(len(atoms))
     position = (atoms - part["anchor"]) / part["unit"]
     gap = min(0.5, 2 / len(atoms))
@@ -172,7 +172,13 @@ def _side(
             end = knee
         inside = end if end == knee else _just_inside(end, knee, field.precision)
         limit = sign * min(sign * limit, sign * inside)
-    return dict(index_range=index, knee=knee, knee_reach=reach, end=end, limits=limit)
+    return {
+        "index_range": index,
+        "knee": knee,
+        "knee_reach": reach,
+        "end": end,
+        "limits": limit,
+    }
 
 
 def _last_cell(lattice: Lattice, bound: float, sign: int) -> tuple[float, float, float]:

@@ -87,7 +87,7 @@ def _check_bounds(
             if field.kind != "number":
                 limit = field.write(np.array([bound]))[0]
             raise ValueError(
-                f"Column {field.name!r} holds {shown[0]}, which is outside its declared "
+                f"Column {field.name!r} holds {shown[0]}, outside its declared "
                 f"bounds ({'below' if sign < 0 else 'above'} {limit}). Widen the "
                 "bounds or drop those rows."
             )

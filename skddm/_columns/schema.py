@@ -145,7 +145,9 @@ class Schema:
     def read_value(self, k: int, value: Any) -> float:
         """Return the value of one cell of column k."""
         field = self.fields[k]
-        if isinstance(value, list | dict | set) or getattr(value, "ndim", 0):
+        if isinstance(value, dict | set) or (
+            np.ndim(value) and not isinstance(value, tuple)
+        ):
             raise ValueError(
                 f"Expected one value for column {field.name!r}: {value!r}."
             )
@@ -236,7 +238,7 @@ class Schema:
         """Tell whether every column of X is float32 or float16."""
         table = as_table(X)
         if isinstance(table, nw.DataFrame):
-            dtypes = [frames.storage_dtype(series) for series in table.iter_columns()]
+            dtypes = [frames.storage_dtype(table.get_column(c)) for c in table.columns]
         else:
             dtypes = [table.dtype]
         return all(dtype.kind == "f" and dtype.itemsize <= 4 for dtype in dtypes)

@@ -166,5 +166,5 @@ def is_missing(raw: Array) -> Array:
 def naive_utc(cell: Any) -> Any:
     """Move a datetime that has a time zone to UTC; leave anything else alone."""
     if isinstance(cell, datetime.datetime) and cell.tzinfo is not None:
-        return cell.astimezone(datetime.timezone.utc).replace(tzinfo=None)
+        return cell.astimezone(datetime.UTC).replace(tzinfo=None)
     return cell

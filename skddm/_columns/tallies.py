@@ -54,13 +54,16 @@ def pooled_tally(values: Array) -> Tally:
 def column_tallies(sample: Array) -> Iterator[Tally]:
     """Tally each column of a matrix."""
     first, copies = _distinct_rows(sample)
+    # Copying gives most rows the same multiplicity; a discrete law does not.
+    frequency = np.bincount(copies)
+    typical = int(frequency.argmax()) if frequency.max() > len(copies) / 2 else 1
     tallies = [pooled_tally(column) for column in sample.T]
     varied = np.array([len(tally.values) > MAX_ATOMS for tally in tallies])
     for k, tally in enumerate(tallies):
         if len(first) < len(sample) and len(tally.values):
             # Equal rows are copies only if another column could have told them apart.
             once = sample[first, k] if varied.sum() > varied[k] else None
-            tally = _discounted(tally, float(np.median(copies)), once)
+            tally = _discounted(tally, typical, once)
         yield tally
 
 
@@ -82,7 +85,7 @@ def _distinct_rows(sample: Array) -> tuple[Array, Array]:
     return first, copies
 
 
-def _discounted(tally: Tally, copies: float, once: Array | None) -> Tally:
+def _discounted(tally: Tally, copies: int, once: Array | None) -> Tally:
     """Discount repeats; `once` is the column with every repeated row dropped."""
     counts = np.maximum(tally.rows / copies, 1)
     if once is None:

@@ -9,7 +9,7 @@ from .lattices import SINGLE_EPS, Lattice, binning_grid, find_lattice, float_spa
 from .tables import Array
 from .tallies import MAX_ATOMS, Tally
 
-_NEIGHBOURS = 5
+_NEIGHBOURS = 10
 _FINEST_STEP = 1e-9  # In scales. The width of a finer cell would be lost to rounding.
 
 
@@ -103,9 +103,9 @@ def _irregular_ties(tally: Tally) -> Ties:
         return Ties()
     spikes = _spikes(tally, on_lattice=False)
     rest = tally.select(~spikes)
-    if 0 < spikes.sum() <= MAX_ATOMS and len(rest.values) >= 4:
-        if lattice := _lattice(rest, False):
-            return Ties(lattice, _heaviest(tally, spikes))
+    few_spikes = 0 < spikes.sum() <= MAX_ATOMS and len(rest.values) >= 4
+    if few_spikes and (lattice := _lattice(rest, False)):
+        return Ties(lattice, _heaviest(tally, spikes))
     grid = _grid(rest, rest.scale()) if len(rest.values) else None
     if grid is not None and grid.decimals >= 0:
         return Ties(grid, _heaviest(tally, spikes))
@@ -149,7 +149,7 @@ def _spikes(tally: Tally, on_lattice: bool) -> Array:
     sides = np.r_[-_NEIGHBOURS:0, 1 : _NEIGHBOURS + 1]
     around = np.pad(votes, _NEIGHBOURS)[candidates[:, None] + _NEIGHBOURS + sides]
     # On a lattice, round numbers are heaped, so one rival nearby explains a peak.
-    usual = around.max(axis=1) if on_lattice else np.sort(around)[:, -3]
+    usual = around.max(axis=1) if on_lattice else np.sort(around)[:, -_NEIGHBOURS // 2]
     background = (np.minimum(votes - 1, 2).sum() - 1.5) / size
     chance = gammainc(votes[candidates] - 1, np.maximum(usual - 1, background))
     spikes[candidates] = (votes[candidates] >= 4 * usual) & (chance * size < 1e-3)
