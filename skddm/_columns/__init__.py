@@ -7,6 +7,6 @@ intervals on a real *axis* for each column, which is where densities live.
 from .axes import Cells
 from .encoding import Encoding
 from .schema import Schema
-from .tables import Table
+from .tables import Table, as_table
 
-__all__ = ["Cells", "Encoding", "Schema", "Table"]
+__all__ = ["Cells", "Encoding", "Schema", "Table", "as_table"]

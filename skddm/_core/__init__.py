@@ -1,0 +1,1 @@
+"""Bijections, networks and training on torch. Nothing here knows of tables."""

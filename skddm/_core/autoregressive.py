@@ -1,0 +1,253 @@
+"""The autoregressive bijection: each latent is a column's conditional CDF."""
+
+import math
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from . import mixture
+from .bijection import Bijection, to_arrays
+from .categories import Categories
+from .data import ABSENT, GIVEN, SCORED, Axes, Rows, Snap, as_tensor
+from .features import (
+    N_CONTEXT,
+    N_FEATURES,
+    Warped,
+    column_features,
+    context_features,
+    interval_targets,
+    open_ends,
+    point_targets,
+    warp_cells,
+)
+from .gaussian import Gaussians
+from .mixture import Targets
+from .network import Dropout, MaskedNetwork, Parameters
+from .shrinkage import fit_gaussians
+from .sweep import Draw, Invert, sweep
+from .warp import N_WARPS, QUANTILE, Warps, fit_warps
+
+
+class Batch(NamedTuple):
+    """The network's inputs, then the mixtures' targets, then the scored cells."""
+
+    features: Tensor
+    one_hot: Tensor | None
+    label: Tensor | None
+    context: Tensor | None
+    lower: Tensor
+    upper: Tensor | None
+    width: Tensor | None
+    log_slope: Tensor
+    scored: Tensor | None
+
+    @property
+    def targets(self) -> Targets:
+        return Targets(self.lower, self.upper, self.width, self.log_slope)
+
+
+class Autoregressive(Bijection):
+    """Logistic mixtures and softmaxes that a masked network predicts.
+
+    A numeric column's mixture has ``n_logistics`` components under each warp,
+    placed relative to the conditional of that warp's Gaussian.
+    """
+
+    conditions = True
+
+    def __init__(
+        self,
+        settings: dict[str, Any],
+        arrays: dict[str, dict[str, np.ndarray]],
+        device: torch.device,
+    ) -> None:
+        super().__init__(settings, arrays, device)
+        self.warps = Warps(**self.tensors("warps"))
+        self.gaussians = Gaussians(**self.tensors("gaussians"))
+        sizes, order = self.axes.n_categories, np.arange(self.n_columns)
+        self.categories = Categories(sizes, settings["reserved"], device)
+        self.head_shape = (3, N_WARPS, settings["n_logistics"])
+        self._numeric: Tensor | slice = slice(None)
+        if sizes.any():
+            self._numeric = as_tensor(order[sizes == 0], device)
+            self._restore = torch.cat(
+                [self._numeric, self.categories.columns]
+            ).argsort()
+        inputs = {
+            "features": np.repeat(order + 1, N_FEATURES),
+            "one_hot": np.repeat(order + 1, sizes),
+            "label": np.zeros(self.n_classes * (self.n_classes > 1), int),
+            "context": np.zeros(N_CONTEXT * self.n_columns + sizes.sum(), int),
+        }
+        outputs = {
+            "mixture": np.repeat(order[sizes == 0], math.prod(self.head_shape)),
+            "softmax": np.repeat(order, sizes),
+        }
+        self.network = MaskedNetwork(
+            self.n_columns, inputs, outputs, settings["width"], settings["depth"]
+        )
+        self.row_size = sum(map(len, inputs.values())) + 4 * N_WARPS * self.n_columns
+        widest = self.n_members * (sum(map(len, outputs.values())) + settings["width"])
+        self.chunk_size = int(np.clip(2**20 // widest, 128, 2048))
+
+    @classmethod
+    def start(
+        cls,
+        settings: dict[str, Any],
+        axes: Axes,
+        rows: Rows,
+        memberships: Tensor,
+        seeds: list[int],
+    ) -> Self:
+        device, weights = rows.lower.device, memberships.sum(0)
+        warp_arrays = fit_warps(rows, weights)
+        warps = Warps(**{k: as_tensor(a, device) for k, a in warp_arrays.items()})
+        warped = warp_cells(warps, rows.lower, rows.upper)
+        gaussians = fit_gaussians(warped.centre, warped.half, rows.roles, memberships)
+        arrays = {
+            "axes": axes._asdict(),
+            "warps": warp_arrays,
+            "gaussians": to_arrays(gaussians._asdict()),
+        }
+        blank = cls(settings, arrays, device)
+        generators = (torch.Generator().manual_seed(seed) for seed in seeds)
+        members = [blank.network.initial(generator) for generator in generators]
+        parameters = {
+            name: torch.cat([m[name] for m in members]) for name in members[0]
+        }
+        if "mixture_bias" in parameters:
+            bias = parameters["mixture_bias"].view(len(seeds), -1, *blank.head_shape)
+            bias.copy_(blank._first_heads(warped, rows, memberships))
+        if "softmax_bias" in parameters:
+            counts = blank._one_hot(rows, torch.float64) @ weights + 0.5
+            parameters["softmax_bias"].copy_((counts / counts.mean()).log()[:, None])
+        return blank.with_parameters(to_arrays(parameters))
+
+    def _first_heads(self, warped: Warped, rows: Rows, memberships: Tensor) -> Tensor:
+        """Start each column near its Gaussians, favouring the warps that fit it."""
+        weights = memberships.sum(0)
+        gaussians = self.gaussians
+        slopes = gaussians.whitener.diagonal(dim1=2, dim2=3) / gaussians.spread[..., 0]
+        seen = weights.expand_as(rows.lower)
+        if rows.roles is not None:
+            seen = seen * (rows.roles != ABSENT)
+        fit = (warped.slope.log() * seen).sum(2) / seen.sum(1).clamp(min=1e-12)
+        fit += slopes.log().movedim(0, 2) @ (memberships.sum(1) / weights.sum())
+        fit -= self.warps.optimism[..., 0]
+        evidence = (fit - fit.amax(0)).T[self._numeric] * 20
+        return mixture.normal_heads(evidence.clamp(min=-2.5).cpu(), self.head_shape[2])
+
+    def sweep_size(self, patterned: bool) -> int:
+        # A sweep touches one column at a time, so it can take more rows than a pass.
+        row = self.row_size + patterned * N_WARPS * self.n_columns**2
+        return int(np.clip(2**24 // row, 1, 4096))
+
+    def masks(self) -> Parameters:
+        return self.network.masks()
+
+    def _one_hot(self, rows: Rows, dtype: torch.dtype) -> Tensor:
+        categories = self.categories
+        one_hot = categories.one_hot(rows.lower[categories.columns], dtype)
+        if rows.roles is not None:
+            one_hot *= (rows.roles[categories.columns] != ABSENT)[categories.owner]
+        return one_hot
+
+    def warp(self, rows: Rows) -> Warped:
+        """Warp all cells. An unseen category sits at its column's mean."""
+        warped = warp_cells(self.warps, rows.lower, rows.upper)
+        if self.categories.total:
+            columns = self.categories.columns
+            warped.centre[:, columns] *= rows.lower[columns] < self.categories.sizes
+        return warped
+
+    def inputs(self, rows: Rows, features: Tensor) -> dict[str, Any]:
+        """Complete `column_features` to the network's inputs; None stands for zero."""
+        dtype, categories = features.dtype, self.categories
+        one_hot = self._one_hot(rows, dtype) if categories.total else None
+        label = context = None
+        if rows.labels is not None:
+            classes = torch.arange(self.n_classes, device=self.device)
+            label = (rows.labels == classes[:, None]).to(dtype)
+        if rows.roles is not None:
+            given, absent = ((rows.roles == role).to(dtype) for role in (GIVEN, ABSENT))
+            features *= 1 - absent[:, None]
+            features[:, -N_WARPS:] *= 1 - given[:, None]
+            context = context_features(features, given, absent)
+            if one_hot is not None:
+                known = one_hot * given[categories.columns][categories.owner]
+                context = torch.cat([context, known])
+        flat = features.flatten(0, 1)
+        return {
+            "features": flat,
+            "one_hot": one_hot,
+            "label": label,
+            "context": context,
+        }
+
+    def prepare(
+        self, rows: Rows, dtype: torch.dtype, own: Tensor | None = None
+    ) -> Batch:
+        x, slope, half = self.warp(rows)
+        residual, scale = self.gaussians.residuals(x, rows.roles, rows.labels, own)
+        inputs = self.inputs(rows, column_features(x, residual, dtype))
+        scored = None if rows.roles is None else (rows.roles == SCORED).to(dtype)
+        if own is not None:
+            slope *= (-self.warps.optimism * (own > 0)).exp()
+        keep = self._numeric
+        residual, slope = residual[:, keep], slope.mul_(scale)[:, keep]
+        if half is None or rows.upper is None:
+            targets = point_targets(residual, slope, dtype)
+        else:
+            below, above = open_ends(self.axes, rows.lower, rows.upper)
+            ends, half = (below[keep], above[keep]), half.mul_(scale)[:, keep]
+            targets = interval_targets(residual, half, slope, ends, dtype)
+        return Batch(**inputs, **targets._asdict(), scored=scored)
+
+    def _heads(self, outputs: Tensor) -> Tensor:
+        return outputs.view(len(outputs), -1, *self.head_shape, outputs.shape[-1])
+
+    def _merge(self, parts: list[Tensor]) -> Tensor:
+        """Put the numeric and the categorical columns back in one order."""
+        if len(parts) == 1:
+            return parts[0]
+        return torch.cat(parts, -2).index_select(-2, self._restore)
+
+    def member_terms(
+        self, parameters: Parameters, batch: Batch, dropout: Dropout | None = None
+    ) -> Tensor:
+        outputs, parts = self.network(parameters, batch._asdict(), dropout), []
+        if "mixture" in outputs:
+            heads = self._heads(outputs["mixture"])
+            parts.append(mixture.log_likelihood(heads, batch.targets))
+        if batch.one_hot is not None:
+            parts.append(
+                self.categories.log_probability(outputs["softmax"], batch.one_hot)
+            )
+        terms = self._merge(parts)
+        return terms if batch.scored is None else terms * batch.scored
+
+    def rough_scores(self, rows: Rows) -> Tensor:
+        x = self.warps.forward(rows.lower)[0]
+        if rows.roles is not None:
+            x *= rows.roles != ABSENT
+        return self.gaussians.log_density(x, QUANTILE)
+
+    def to_logits(self, rows: Rows, dtype: torch.dtype) -> Tensor:
+        batch = self.prepare(rows, dtype)
+        outputs, tails = self.network(self.parameters(dtype), batch._asdict()), []
+        if "mixture" in outputs:
+            tails.append(
+                mixture.log_tails(self._heads(outputs["mixture"]), batch.targets)
+            )
+        if "softmax" in outputs:
+            codes = rows.lower[self.categories.columns]
+            tails.append(self.categories.log_tails(outputs["softmax"], codes))
+        return self._merge([below - above for below, above in tails])
+
+    def from_logits(self, logits: Tensor, rows: Rows, snap: Snap) -> Tensor:
+        return sweep(self, rows, snap, Invert(self, logits))
+
+    def sample(self, rows: Rows, snap: Snap, generator: torch.Generator) -> Tensor:
+        return sweep(self, rows, snap, Draw(self, generator))

@@ -1,0 +1,134 @@
+"""What the trainer and the estimators need of a bijection."""
+
+import copy
+import math
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .data import Axes, Rows, Snap, as_tensor
+from .network import Dropout, Parameters
+
+
+class Bijection(ABC):
+    """A class-conditional bijection between rows and independent latents.
+
+    Latents are handled as logits of their CDF values, which every target
+    marginal converts to and from. Each parameter has shape (members, outputs,
+    inputs). An instance never changes: training returns a new one.
+
+    Parameters
+    ----------
+    settings : dict
+        Plain values; ``n_classes`` and ``n_members`` at least.
+    arrays : dict of str to dict of str to ndarray
+        Named groups of arrays; ``axes`` and ``parameters`` at least.
+    """
+
+    #: Whether it takes categories, absent cells and given cells.
+    conditions: ClassVar[bool]
+    #: Rows that one pass should take, so that its tensors stay in cache.
+    chunk_size: int
+    #: The number of values that `prepare` makes of one row.
+    row_size: int
+
+    def __init__(
+        self,
+        settings: dict[str, Any],
+        arrays: dict[str, dict[str, np.ndarray]],
+        device: torch.device,
+    ) -> None:
+        self.settings, self.arrays, self.device = settings, arrays, device
+        self.axes = Axes(**arrays["axes"])
+        self.n_columns = len(self.axes.tied)
+        self.n_classes, self.n_members = settings["n_classes"], settings["n_members"]
+        self._parameters: dict[torch.dtype, Parameters] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.settings, self.arrays, self.device)
+
+    def tensors(self, group: str, dtype: torch.dtype | None = None) -> Parameters:
+        """Copy a group of arrays to the device."""
+        items = self.arrays[group].items()
+        return {name: as_tensor(array, self.device, dtype) for name, array in items}
+
+    def parameters(self, dtype: torch.dtype) -> Parameters:
+        if dtype not in self._parameters:
+            self._parameters[dtype] = self.tensors("parameters", dtype)
+        return self._parameters[dtype]
+
+    def with_parameters(self, parameters: dict[str, np.ndarray]) -> Self:
+        other = copy.copy(self)
+        other.arrays, other._parameters = {**self.arrays, "parameters": parameters}, {}
+        return other
+
+    @classmethod
+    @abstractmethod
+    def start(
+        cls,
+        settings: dict[str, Any],
+        axes: Axes,
+        rows: Rows,
+        memberships: Tensor,
+        seeds: list[int],
+    ) -> Self:
+        """Fit what needs no gradients, and draw one member for each seed.
+
+        ``memberships``, of shape (classes, rows), is each row's weight in each class.
+        """
+
+    @abstractmethod
+    def prepare(self, rows: Rows, dtype: torch.dtype, own: Tensor | None = None) -> Any:
+        """Do the work that needs no parameters; return a named tuple for `take`.
+
+        ``own`` is the weight that each row had in `start`. The result then treats
+        the row as if it had been left out.
+        """
+
+    @abstractmethod
+    def member_terms(
+        self, parameters: Parameters, batch: Any, dropout: Dropout | None = None
+    ) -> Tensor:
+        """Return log densities on the axes, of shape (members, columns, rows)."""
+
+    @abstractmethod
+    def rough_scores(self, rows: Rows) -> Tensor:
+        """Guess cheaply the log density in each class, of shape (classes, rows)."""
+
+    @abstractmethod
+    def to_logits(self, rows: Rows, dtype: torch.dtype) -> Tensor:
+        """Return the latents, of shape (columns, rows)."""
+
+    @abstractmethod
+    def from_logits(self, logits: Tensor, rows: Rows, snap: Snap) -> Tensor:
+        """Return positions on the axes. ``rows`` holds roles and given cells."""
+
+    @abstractmethod
+    def sample(self, rows: Rows, snap: Snap, generator: torch.Generator) -> Tensor:
+        """Draw positions on the axes for the scored cells of ``rows``."""
+
+    def sweep_size(self, patterned: bool) -> int:
+        """Return the rows to generate at once; ``patterned`` ones differ in roles."""
+        return self.chunk_size
+
+    def masks(self) -> Parameters:
+        """Return which entries may differ from zero, for parameters that have any."""
+        return {}
+
+    def training_terms(
+        self, parameters: Parameters, batch: Any, dropout: Dropout | None
+    ) -> tuple[Tensor, Tensor | None]:
+        """Return `member_terms` and each member's penalty, if there is one."""
+        return self.member_terms(parameters, batch, dropout), None
+
+    def terms(self, rows: Rows, dtype: torch.dtype) -> Tensor:
+        """Average the members in each conditional, to shape (columns, rows)."""
+        terms = self.member_terms(self.parameters(dtype), self.prepare(rows, dtype))
+        return terms.logsumexp(0) - math.log(self.n_members)
+
+
+def to_arrays(tensors: dict[str, Tensor]) -> dict[str, np.ndarray]:
+    return {name: t.detach().cpu().numpy().copy() for name, t in tensors.items()}

@@ -1,0 +1,80 @@
+"""What the core reads: cells as intervals on a real axis, columns first."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+# The role of a cell in a query. The order is the order of conditioning.
+GIVEN, SCORED, ABSENT = 0, 1, 2
+
+
+def as_tensor(
+    array: Any, device: torch.device | str, dtype: torch.dtype | None = None
+) -> Tensor:
+    """Copy an array of any strides or writability into a contiguous tensor."""
+    return torch.from_numpy(np.array(array, order="C")).to(device, dtype)
+
+
+class Rows(NamedTuple):
+    """Encoded rows. The last dimension of every tensor runs over rows.
+
+    Attributes
+    ----------
+    lower, upper : Tensor of shape (columns, rows), float64
+        The interval of each cell, zero where the cell is absent. ``upper`` is
+        None if every cell is a point. A categorical cell holds its code.
+    roles : Tensor of shape (columns, rows), uint8, or None
+        None if every cell is scored.
+    labels : Tensor of shape (rows,), int64, or None
+        The class that each row is conditioned on; None for a single class.
+    """
+
+    lower: Tensor
+    upper: Tensor | None = None
+    roles: Tensor | None = None
+    labels: Tensor | None = None
+
+    @property
+    def size(self) -> int:
+        return self.lower.shape[-1]
+
+
+class Axes(NamedTuple):
+    """What the core must know of each column, as arrays of shape (columns,).
+
+    An interval that reaches ``floor`` or ``ceiling`` extends to infinity.
+    """
+
+    n_categories: np.ndarray
+    tied: np.ndarray
+    floor: np.ndarray
+    ceiling: np.ndarray
+
+
+# Maps a column's number and positions on its axis to the intervals around them.
+Snap = Callable[[int, Tensor], tuple[Tensor, Tensor]]
+
+
+def take(record: Any, index: Tensor | slice) -> Any:
+    """Select rows from every tensor of a named tuple."""
+    return type(record)(*(None if t is None else t[..., index] for t in record))
+
+
+def spans(total: int, size: int) -> list[slice]:
+    """Cut ``range(total)`` into slices of at most ``size``."""
+    return [slice(start, min(start + size, total)) for start in range(0, total, size)]
+
+
+@contextmanager
+def isolated(device: torch.device, gradients: bool = False) -> Iterator[None]:
+    """Shield our arithmetic from a caller's autocast, no_grad or inference mode."""
+    with (
+        torch.inference_mode(False),
+        torch.set_grad_enabled(gradients),
+        torch.autocast(device.type, enabled=False),
+    ):
+        yield

@@ -1,0 +1,189 @@
+"""The shrunk Gaussians whose conditionals the network corrects."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .data import GIVEN, SCORED
+
+_MATRIX_CELLS = 2**22
+
+
+class Gaussians(NamedTuple):
+    """One Gaussian for each class and warp.
+
+    Attributes
+    ----------
+    mean : Tensor of shape (classes, warps, columns, 1)
+    total : Tensor of shape (classes,)
+        The weight of each class's rows.
+    covariance, whitener : Tensor of shape (classes, warps, columns, columns)
+        ``whitener`` is the inverse Cholesky factor: it maps a centred row to
+        the standardised residual of each column given those before it.
+    influence : Tensor of shape (classes, warps, 1, 1)
+        The weight that a training row of weight one has in ``covariance``.
+    spread : Tensor of shape (classes, warps, columns, 1)
+        The size of the residuals on rows that were left out.
+    """
+
+    mean: Tensor
+    total: Tensor
+    covariance: Tensor
+    whitener: Tensor
+    influence: Tensor
+    spread: Tensor
+
+    def groups(
+        self, roles: Tensor | None, labels: Tensor | None
+    ) -> Iterator[tuple[Tensor | slice, int, Tensor]]:
+        """Yield the rows, class and whitener of each distinct class and pattern."""
+        if roles is None and labels is None:
+            yield slice(None), 0, self.whitener[0]
+            return
+        members = _equal_rows(roles, labels)
+        first = torch.stack([rows[0] for rows in members])
+        classes = torch.zeros_like(first) if labels is None else labels[first]
+        step = max(1, _MATRIX_CELLS // self.covariance[0].numel())
+        for start in range(0, len(first), step):
+            part = slice(start, start + step)
+            whiteners = self.whitener[classes[part]]
+            if roles is not None:
+                patterns = roles[:, first[part]].T
+                odd = (patterns != SCORED).any(1)
+                whiteners[odd] = self._reorder(classes[part][odd], patterns[odd])
+            yield from zip(
+                members[part], classes[part].tolist(), whiteners, strict=True
+            )
+
+    def _reorder(self, classes: Tensor, patterns: Tensor) -> Tensor:
+        """Whiten in the order given, scored, absent, so absent columns feed none."""
+        order = patterns.argsort(dim=1, stable=True)
+        covariance = _permute(self.covariance[classes], order)
+        return _permute(inverse_factor(covariance), order.argsort(dim=1))
+
+    def residuals(
+        self,
+        x: Tensor,
+        roles: Tensor | None,
+        labels: Tensor | None,
+        weights: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """Return each cell's standardised residual and its slope in ``x``.
+
+        ``weights`` are those that the rows had in the fit. They turn the result
+        into leave-one-out residuals, so that the network trains and stops on
+        errors as large as those of fresh rows.
+        """
+        residual, slope = torch.empty_like(x), torch.empty_like(x)
+        for rows, label, whitener in self.groups(roles, labels):
+            white = whitener @ (x[..., rows] - self.mean[label])
+            if weights is not None:
+                pattern = None if roles is None else roles[:, rows][:, 0]
+                own = weights[rows]
+                pull = own / (self.total[label] + 1e-9)
+                white = leave_out(white, self.influence[label] * own, pull, pattern)
+            residual[..., rows] = white / self.spread[label]
+            diagonal = whitener.diagonal(dim1=1, dim2=2)[..., None]
+            slope[..., rows] = diagonal / self.spread[label]
+        return residual, slope
+
+    def log_density(self, x: Tensor, warp: int) -> Tensor:
+        """Return, up to a constant, each class's log density under one warp."""
+        scaled = self.whitener[:, warp] / self.spread[:, warp]
+        return torch.stack(
+            [
+                matrix.diagonal().log().sum()
+                - (matrix @ (x[warp] - mean)).square().sum(0) / 2
+                for matrix, mean in zip(scaled, self.mean[:, warp], strict=True)
+            ]
+        )
+
+
+def _equal_rows(roles: Tensor | None, labels: Tensor | None) -> tuple[Tensor, ...]:
+    key = labels
+    # 20 base-3 digits at a time, renumbered in between, stay within int64.
+    for digits in () if roles is None else roles.split(20):
+        powers = 3 ** torch.arange(len(digits), device=digits.device)
+        code = (digits * powers[:, None]).sum(0)
+        key = (code if key is None else key * 3**20 + code).unique(return_inverse=True)[
+            1
+        ]
+    assert key is not None
+    ordered, order = key.sort(stable=True)
+    return order.split(ordered.unique_consecutive(return_counts=True)[1].tolist())
+
+
+def _permute(matrices: Tensor, order: Tensor) -> Tensor:
+    size = order.shape[1]
+    index = (order[:, :, None] * size + order[:, None, :]).flatten(1)
+    flat = matrices.flatten(2)
+    return flat.gather(2, index[:, None].expand_as(flat)).view_as(matrices)
+
+
+def inverse_factor(covariance: Tensor) -> Tensor:
+    eye = torch.eye(covariance.shape[-1]).to(covariance)
+    factor = torch.linalg.cholesky(covariance)
+    return torch.linalg.solve_triangular(factor, eye, upper=False)
+
+
+def leave_out(
+    white: Tensor, influence: Tensor, pull: Tensor, pattern: Tensor | None
+) -> Tensor:
+    """Apply ridge regression's identity: left-out error = error / (1 - leverage).
+
+    ``influence`` is a row's weight in the covariance, and ``pull`` in the mean.
+    """
+    squares = white.square()
+    before = squares if pattern is None else squares * (pattern == SCORED)[:, None]
+    before = before.cumsum(1).sub_(before)
+    if pattern is not None:
+        before += (pattern == GIVEN).to(squares)[None] @ squares
+    return white / (1 - pull - before.mul_(influence)).clamp_(min=1e-6)
+
+
+class Conditional(NamedTuple):
+    """A column's Gaussian conditional under each warp, of shape (warps, rows)."""
+
+    mean: Tensor
+    deviation: Tensor
+
+
+class Conditioner:
+    """The conditionals of the scored columns, as their values become known."""
+
+    def __init__(
+        self,
+        gaussians: Gaussians,
+        x: Tensor,
+        roles: Tensor | None,
+        labels: Tensor | None,
+    ) -> None:
+        groups = list(gaussians.groups(roles, labels))
+        self._whiteners = torch.stack([whitener for _, _, whitener in groups])
+        self._group = torch.zeros(x.shape[2], dtype=torch.int64, device=x.device)
+        for number, (rows, _, _) in enumerate(groups):
+            self._group[rows] = number
+        classes = slice(1) if labels is None else labels
+        self._mean = gaussians.mean[classes, ..., 0].permute(1, 2, 0)
+        self._spread = gaussians.spread[classes, ..., 0].permute(1, 2, 0)
+        # Centred values: zero until they are known.
+        self._known = torch.zeros_like(x)
+        if roles is not None:
+            self._known = (x - self._mean) * (roles == GIVEN)
+
+    def predict(self, column: int) -> Conditional:
+        coefficients = self._whiteners[:, :, column]
+        if len(coefficients) == 1:
+            pull = (coefficients[0, :, None] @ self._known)[:, 0]
+        else:
+            coefficients = coefficients[self._group]
+            pull = (coefficients.permute(1, 2, 0) * self._known).sum(1)
+        diagonal = coefficients[:, :, column].T
+        mean = self._mean[:, column] - pull / diagonal
+        return Conditional(mean, (self._spread[:, column] / diagonal).expand_as(mean))
+
+    def record(self, column: int, x: Tensor, scored: Tensor | None) -> None:
+        centred = x - self._mean[:, column]
+        self._known[:, column] += centred if scored is None else centred * scored

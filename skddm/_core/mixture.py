@@ -1,0 +1,148 @@
+"""Logistic mixtures over the standardised residuals of every warp.
+
+``heads`` has shape (members, columns, 3, warps, components, rows): the logit,
+location and log precision of each component. Cell tensors have shape
+(columns, warps, 1, rows).
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import logsigmoid
+
+# Components lighter than this are raised to it, which keeps denormals out.
+_LOG_FLOOR = -30.0
+_LOG_PRECISION = (-6.0, 9.0)
+_COMPONENTS = (2, 3)
+_LOG2_E = math.log2(math.e)
+
+
+class Targets(NamedTuple):
+    """Cells as residuals. A point is an interval of negligible width.
+
+    ``upper`` and ``width`` are None if all cells are points. ``log_slope`` turns
+    the density or probability of a residual into that of the cell.
+    """
+
+    lower: Tensor
+    upper: Tensor | None
+    width: Tensor | None
+    log_slope: Tensor
+
+
+def _exp(x: Tensor) -> Tensor:
+    # exp2 is vectorised on more processors than exp.
+    return (x * _LOG2_E).exp2()
+
+
+def unpack(heads: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    logit, location, log_precision = heads.unbind(2)
+    return logit, location, log_precision.clamp(*_LOG_PRECISION)
+
+
+def log_likelihood(heads: Tensor, cells: Targets) -> Tensor:
+    """Return the log density or probability, of shape (members, columns, rows)."""
+    return _LogLikelihood.apply(heads, cells)
+
+
+class _LogLikelihood(torch.autograd.Function):
+    """Training spends most of its time here, so the gradient is in closed form.
+
+    With ``a`` and ``b`` the standardised ends of an interval, a component gives
+    it ``sigmoid(a) sigmoid(-b) (1 - exp(b - a))``. In logarithms,
+    ``log sigmoid(t) = min(t, 0) + log sigmoid(|t|)`` never overflows.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, heads: Tensor, cells: Targets) -> Tensor:
+        logit, location, log_precision = unpack(heads)
+        precision = _exp(log_precision)
+        b = (cells.lower - location).mul_(precision)
+        if cells.upper is None:
+            a, gap = b, None
+            size = b.abs()
+            factor = size.sigmoid().square_().mul_(precision)
+            exponent = size.neg_()
+        else:
+            a, gap = (cells.upper - location).mul_(precision), cells.width * precision
+            factor = gap.clamp_(max=30).neg().expm1_().neg_()
+            factor.mul_(a.abs().sigmoid_()).mul_(b.abs().sigmoid_())
+            exponent = a.clamp(max=0).sub_(b.clamp(min=0))
+        exponent.add_(logit).add_(cells.log_slope)
+        joint, peak = _exp_below_peak(exponent)
+        prior, shift = _exp_below_peak(logit)
+        evidence = joint.mul_(factor).sum(_COMPONENTS, keepdim=True)
+        total = prior.sum(_COMPONENTS, keepdim=True)
+        ctx.parts = joint, evidence, prior, total, a, b, gap, precision, log_precision
+        return (evidence / total).log_().add_(peak).sub_(shift)[:, :, 0, 0]
+
+    @staticmethod
+    def backward(ctx: Any, outer: Tensor) -> tuple[Tensor, None]:
+        joint, evidence, prior, total, a, b, gap, precision, log_precision = ctx.parts
+        outer = outer[:, :, None, None]
+        posterior = joint.mul_(outer / evidence)
+        result = joint.new_empty((*joint.shape[:2], 3, *joint.shape[2:]))
+        logit, location, scale = result.unbind(2)
+        torch.addcmul(posterior, prior, outer / total, value=-1, out=logit)
+        below = b.clamp(-30, 30).sigmoid_()
+        if gap is None:
+            pull = below.mul_(2).sub_(1)
+            stretch = b.mul_(pull).neg_().add_(1)
+        else:
+            above = a.clamp(-30, 30).neg_().sigmoid_()
+            pull = below - above
+            stretch = (gap / gap.expm1()).addcmul_(a.clamp_(max=30), above)
+            stretch.addcmul_(b.clamp_(min=-30), below, value=-1)
+        torch.mul(pull.mul_(precision), posterior, out=location)
+        # At a limit of the precision, only a gradient that leads back counts.
+        room = (_LOG_PRECISION[1] - log_precision).mul_(1e4)
+        torch.mul(torch.minimum(stretch, room), posterior, out=scale)
+        return result, None
+
+
+def _exp_below_peak(x: Tensor) -> tuple[Tensor, Tensor]:
+    peak = x.amax(_COMPONENTS, keepdim=True)
+    return (x - peak).clamp_(min=_LOG_FLOOR).mul_(_LOG2_E).exp2_(), peak
+
+
+def log_tails(heads: Tensor, cells: Targets) -> tuple[Tensor, Tensor]:
+    """Return the log mass below and above the middle of each cell, over members."""
+    logit, location, log_precision = unpack(heads)
+    weight = logit - logit.logsumexp(_COMPONENTS, keepdim=True)
+    ends = [cells.lower] if cells.upper is None else [cells.lower, cells.upper]
+    z = torch.cat([(end - location) * _exp(log_precision) for end in ends])
+    weight = weight.repeat(len(ends), 1, 1, 1, 1) - math.log(len(z))
+    below = logsigmoid(z).add_(weight)
+    above = logsigmoid(z.neg_()).add_(weight)
+    return below.logsumexp((0, 2, 3)), above.logsumexp((0, 2, 3))
+
+
+def choose(logits: Tensor, uniform: Tensor) -> Tensor:
+    """Draw an index for each row from logits of shape (options, rows)."""
+    mass = (logits - logits.amax(0)).clamp_(min=_LOG_FLOOR).mul_(_LOG2_E).exp2_()
+    ones = torch.ones(len(mass), len(mass)).to(mass).tril_()
+    below = ones @ mass
+    return below[:-1].lt_(uniform * below[-1]).sum(0).long()
+
+
+def draw(heads: Tensor, uniform: Tensor, level: Tensor) -> tuple[Tensor, Tensor]:
+    """Draw a residual and its warp from heads of shape (3, warps, components, rows).
+
+    ``uniform`` picks the component and ``level`` its quantile.
+    """
+    flat = heads.flatten(1, 2)
+    component = choose(flat[0], uniform)
+    location, log_precision = flat[1:].gather(1, component.expand(2, 1, -1))[:, 0]
+    noise = level.logit(1e-16) * _exp(-log_precision.clamp(*_LOG_PRECISION))
+    return location + noise, component // heads.shape[2]
+
+
+def normal_heads(logits: Tensor, n_components: int) -> Tensor:
+    """Return heads near a standard normal, given logits of (columns, warps)."""
+    levels = (torch.arange(n_components, dtype=logits.dtype) + 0.5) / n_components
+    offsets = 0.85 * torch.special.ndtri(levels)
+    variance = (1 - offsets.square().mean()) * 3 / math.pi**2
+    parts = torch.broadcast_tensors(logits[..., None], offsets, -variance.log() / 2)
+    return torch.stack(parts, dim=1)

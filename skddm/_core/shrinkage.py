@@ -1,0 +1,105 @@
+"""Fit the shrunk Gaussians whose conditionals the network corrects."""
+
+import torch
+from torch import Tensor
+
+from .data import ABSENT
+from .gaussian import Gaussians, inverse_factor, leave_out
+
+_RIDGES = (1e-9, 1e-6, 1e-4, 1e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0, 3.0, 30.0)
+_POOLED_SHARES = (0.01, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0)
+
+
+def fit_gaussians(
+    x: Tensor, half: Tensor | None, roles: Tensor | None, memberships: Tensor
+) -> Gaussians:
+    """Fit to warped rows, choosing each shrinkage by leave-one-out likelihood.
+
+    The pooled covariance shrinks towards the identity, and that of each class
+    towards the pooled one. ``memberships``, of shape (classes, rows), holds each
+    row's weight in each class, and ``half`` the half-widths of tied cells.
+    """
+    weights = memberships.sum(0)
+    if roles is not None:
+        x = _fill_gaps(x, roles, weights)
+    # A tied cell is known only to its interval, which bounds how sharp a
+    # conditional can usefully be.
+    blur = x.new_zeros(x.shape[:2])
+    if half is not None:
+        blur = half.square().clamp_(max=1) @ (weights / weights.sum()) / 12
+    totals = memberships.sum(1).clamp(min=1e-12)
+    means = (x @ (memberships.T / totals)).permute(2, 0, 1)[..., None].contiguous()
+    used = [(share > 1e-3 * weights).nonzero()[:, 0] for share in memberships]
+    centred = [x[..., rows] - mean for rows, mean in zip(used, means, strict=True)]
+    shares = [share[rows] for rows, share in zip(used, memberships, strict=True)]
+    # Leaving a row out also moves its class's mean away from it.
+    pulls = [
+        share / (total + 1e-9) for share, total in zip(shares, totals, strict=True)
+    ]
+    classes = list(zip(centred, shares, pulls, strict=True))
+    everything = (torch.cat(part, -1) for part in (centred, shares, pulls))
+    pooled = _shrink(*everything, blur, torch.eye(x.shape[1]).to(x), _RIDGES)
+    fits = [
+        _shrink(*rows, blur, pooled[0], _POOLED_SHARES)
+        if len(classes) > 1 and len(rows[1]) > 3
+        else pooled
+        for rows in classes
+    ]
+    return Gaussians(means, totals, *map(torch.stack, zip(*fits, strict=True)))
+
+
+def _shrink(
+    centred: Tensor,
+    shares: Tensor,
+    pulls: Tensor,
+    blur: Tensor,
+    target: Tensor,
+    ridges: tuple[float, ...],
+) -> tuple[Tensor, ...]:
+    """Return the covariance, whitener, influence and spread of each warp's best."""
+    total = shares.sum()
+    scatter = (centred * (shares / total)) @ centred.mT + blur.diag_embed()
+    # A spread of rows is enough to compare the candidates.
+    some = slice(None, None, max(1, len(shares) // 1000))
+    centred, shares, pulls = centred[..., some], shares[some], pulls[some]
+    best: list[Tensor] = []
+    for ridge in ridges:
+        covariance = (scatter + ridge * target) / (1 + ridge)
+        whitener = inverse_factor(covariance)
+        diagonal = whitener.diagonal(dim1=1, dim2=2)
+        influence = (1 / total / (1 + ridge)).expand(len(scatter), 1, 1)
+        errors = leave_out(
+            whitener @ centred, influence * shares, pulls, None
+        ).square_()
+        # One pseudo-row of unit error keeps constant and copied columns finite.
+        variance = (errors @ shares + 1) / (shares.sum() + 1) + blur * diagonal**2
+        spread = variance.sqrt()[..., None]
+        score = (diagonal[..., None] / spread).log().sum(1, keepdim=True)
+        trial = [score, covariance, whitener, influence, spread]
+        best = best or trial
+        best = [
+            torch.where(score > best[0], *pair)
+            for pair in zip(trial, best, strict=True)
+        ]
+    return tuple(best[1:])
+
+
+def _fill_gaps(x: Tensor, roles: Tensor, weights: Tensor) -> Tensor:
+    """Fill absent cells by stochastic EM, one Gibbs sweep per estimate."""
+    absent = roles == ABSENT
+    columns = absent.any(1).nonzero()[:, 0].tolist()
+    x, share = x * ~absent, weights / weights.sum()
+    ridge = min(1.0, x.shape[1] / x.shape[2]) * 0.02 * torch.eye(x.shape[1]).to(x)
+    generator = torch.Generator().manual_seed(0)
+    for _ in range(30 if x.shape[1] <= 100 else 3):
+        mean = (x @ share)[..., None]
+        x = x - mean
+        precision = torch.linalg.inv((x * share) @ x.mT + ridge)
+        for k in columns:
+            rows = absent[k].nonzero()[:, 0]
+            noise = torch.randn(len(rows), generator=generator).to(x)
+            pull = (precision[:, k, None] @ x[..., rows])[:, 0]
+            diagonal = precision[:, k, k, None]
+            x[:, k, rows] += noise * diagonal.rsqrt() - pull / diagonal
+        x = x + mean
+    return x

@@ -1,0 +1,311 @@
+"""The density estimator."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import log_expit, log_ndtr, ndtri_exp
+from sklearn.base import DensityMixin, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils import Tags, check_array
+from sklearn.utils.validation import check_is_fitted
+
+from ._engine.base import BaseDDM
+from ._engine.checks import COUNT, make_generator, weighted_mean
+from ._engine.model import TableModel
+from ._engine.problem import Problem
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class DDMDensity(OneToOneFeatureMixin, TransformerMixin, DensityMixin, BaseDDM):
+    """A deep density model of a table.
+
+    It learns a bijection from the rows to independent latents, which gives an
+    exact, normalised density and direct samples. Pass the data as they are:
+    scales, ties, categories and gaps are handled inside.
+
+    Parameters
+    ----------
+    categorical_features : array-like of names, positions or bool, default=None
+        Columns whose numbers are codes. Text, categorical and boolean columns of
+        a frame need no mark.
+    bounds : dict, default=None
+        Maps columns to ``(low, high)``, with None for an open end. The density is
+        normalised within them, and is ``-inf`` outside.
+    column_types : dict or "continuous", default=None
+        Overrides what `columns_` shows. Maps columns to ``"continuous"``, or to a
+        dict with a ``"step"``, a list of ``"atoms"`` or both.
+    bijection : {"autoregressive", "dense"}, default="autoregressive"
+        The family of the map. ``"dense"`` is the stack of square layers of Rippel
+        and Adams; it takes the penalties, but no categories, gaps or ``given``.
+    width : int or "auto", default="auto"
+        Units in each hidden layer of the autoregressive network. Every ``"auto"``
+        is a rule of the numbers of rows and columns.
+    depth : int, default=2
+        Residual layers after the first.
+    n_logistics : int or "auto", default="auto"
+        Logistic components in a column's conditional, under each of three warps.
+    n_members : int or "auto", default="auto"
+        Networks that are averaged in each conditional. Each validates on its own
+        fold, so with several, every row trains.
+    dropout : float or "auto", default="auto"
+        Share of hidden units dropped in a training step.
+    weight_decay : float, default=0.02
+        Shrinks the weights, and so the model towards its Gaussian start.
+    mask_fraction : float, default=0.25
+        Share of training rows in which random columns are given or hidden, which
+        teaches marginals and conditionals. At 0, those of complete data rest on
+        the Gaussian start and on corrections learned for the joint.
+    condition_penalty : float, default=0.0
+        Weight of the layers' log condition numbers. Dense bijection only.
+    marginal_penalty : float, default=0.0
+        Weight of the latents' divergence from their target. Dense bijection only.
+    dependence_penalty : float, default=0.0
+        Weight of the dependence between latents. Dense bijection only.
+    learning_rate : float, default=0.012
+        The peak step size.
+    batch_size : int or "auto", default="auto"
+        Rows in a training step.
+    max_iter : int, default=1000
+        The most rounds of training. A round is a fixed number of steps and then a
+        validation; the default plan has about 32.
+    max_time : float, default=None
+        Seconds for the whole fit. Training is planned to use them, and ends
+        sooner only if the validation score stops improving.
+    validation_fraction : float or "auto", default="auto"
+        Share of the rows that each member validates on, unless ``X_val`` is
+        given. At 0 the whole plan runs and its last model is kept.
+    n_iter_no_change : int, default=5
+        Rounds without a better validation score after which a member stops.
+    warm_start : bool, default=False
+        Continue from the fitted model, keeping its architecture and its reading
+        of the columns.
+    device : str, default="cpu"
+        ``"cpu"``, ``"cuda"`` or ``"cuda:N"``.
+    n_jobs : int, default=None
+        joblib workers, for groups of members and for chunks of scoring.
+    random_state : int, RandomState or Generator, default=None
+        Fixes the model on one machine and number of threads, unless `max_time`
+        cuts in.
+    verbose : int, default=0
+        If positive, show a progress bar.
+
+    Attributes
+    ----------
+    columns_ : dict
+        How each column was read: its ``kind``, ``step``, ``atoms``, ``bounds``
+        and ``categories``.
+    n_iter_ : int
+        Rounds of training in the last fit.
+    converged_ : bool
+        Whether training stopped improving or completed its plan, rather than
+        meeting `max_iter` or `max_time`, or diverging.
+    train_score_ : ndarray of shape (n_iter_,)
+        Mean objective of a member on its training batches, in nats. Dropout and
+        masked rows take part, so compare its trend, not its level.
+    validation_score_ : ndarray of shape (n_iter_,)
+        Mean objective of a member on its validation rows, in nats.
+    n_features_in_ : int
+        Number of columns seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if all are strings.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from skddm import DDMDensity
+    >>> X = load_iris().data
+    >>> model = DDMDensity(random_state=0).fit(X)
+    >>> model.score_samples(X).shape
+    (150,)
+    >>> model.sample(5).shape
+    (5, 4)
+    """
+
+    def fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, X_val: Any = None
+    ) -> Self:
+        """Learn the density.
+
+        Parameters
+        ----------
+        X : frame or array-like of shape (n_samples, n_features)
+            Training rows. NaN, None and NA are missing cells.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Relative weights. A row of zero weight has no effect at all.
+        X_val : frame or array-like of shape (n_val, n_features), default=None
+            Rows for early stopping, in place of folds of `X`.
+
+        Returns
+        -------
+        self : DDMDensity
+            The fitted estimator.
+        """
+        with self._fitting(X) as previous:
+            problem = Problem(self, X, sample_weight, X_val=X_val, previous=previous)
+            self._keep(problem, *problem.train(previous or problem.start()))
+        return self
+
+    def score_samples(self, X: Any, given: Any = None) -> np.ndarray:
+        """Return the log density of each row's observed cells.
+
+        Parameters
+        ----------
+        X : frame or array-like of shape (n_samples, n_features)
+            Rows to score.
+        given : list of names or positions, default=None
+            Columns to condition on. The others are scored.
+
+        Returns
+        -------
+        log_density : ndarray of shape (n_samples,)
+            In nats, in the units of `X`.
+        """
+        return self._map(partial(TableModel.row_scores, given=self._given(given)), X)
+
+    def score_features(self, X: Any, given: Any = None) -> np.ndarray:
+        """Return the log density of each cell, given the cells to its left.
+
+        Parameters
+        ----------
+        X : frame or array-like of shape (n_samples, n_features)
+            Rows to score.
+        given : list of names or positions, default=None
+            Columns that every other cell is conditioned on as well.
+
+        Returns
+        -------
+        terms : ndarray of shape (n_samples, n_features)
+            Each row sums to `score_samples`. Missing and given cells are 0.
+        """
+        return self._map(partial(TableModel.cell_scores, given=self._given(given)), X)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Return the mean log density.
+
+        Parameters
+        ----------
+        X : frame or array-like of shape (n_samples, n_features)
+            Rows to score.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Weights of the mean.
+
+        Returns
+        -------
+        score : float
+            In nats for each row.
+        """
+        return weighted_mean(self.score_samples(X), sample_weight)
+
+    def sample(
+        self,
+        n_samples: int = 1,
+        random_state: Any = None,
+        given: Mapping[Any, Any] | None = None,
+    ) -> Any:
+        """Draw independent rows.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+            Number of rows.
+        random_state : int, RandomState or Generator, default=None
+            Fixes the draw. With None, every call differs.
+        given : dict, default=None
+            Maps columns to values that every row holds. The others are drawn.
+
+        Returns
+        -------
+        X : frame or ndarray of shape (n_samples, n_features)
+            Of the kind and dtypes seen in `fit`.
+        """
+        check_is_fitted(self)
+        COUNT.check("n_samples", n_samples)
+        model, random = self._model, make_generator(random_state)
+        known = None if given is None else self._given_values(given)
+        return model.schema.write(model.sample(n_samples, random, given=known))
+
+    def transform(self, X: Any) -> np.ndarray:
+        """Map rows to their latents.
+
+        Parameters
+        ----------
+        X : frame or array-like of shape (n_samples, n_features)
+            Rows to map.
+
+        Returns
+        -------
+        Z : ndarray of shape (n_samples, n_features)
+            A tied value maps to the middle of its interval, a missing one to NaN.
+        """
+        logits = self._map(TableModel.to_logits, X)
+        latents = np.copysign(ndtri_exp(log_expit(-np.abs(logits))), logits)
+        return latents
+
+    def inverse_transform(self, Z: Any) -> Any:
+        """Map latents back to rows.
+
+        Parameters
+        ----------
+        Z : array-like of shape (n_samples, n_features)
+            Latents. NaN gives a missing cell.
+
+        Returns
+        -------
+        X : frame or ndarray of shape (n_samples, n_features)
+            Of the kind and dtypes seen in `fit`.
+        """
+        check_is_fitted(self)
+        if hasattr(Z, "columns"):
+            self._check_names(Z, reset=False) if hasattr(
+                self, "feature_names_in_"
+            ) else None
+        Z = check_array(
+            Z, dtype=np.float64, ensure_all_finite="allow-nan", input_name="Z"
+        )
+        if Z.shape[1] != self.n_features_in_:
+            raise ValueError(
+                f"Z has {Z.shape[1]} columns, but the model has {self.n_features_in_}."
+            )
+        logits = log_ndtr(Z) - log_ndtr(-Z)
+        return self._model.schema.write(self._model.from_logits(logits))
+
+    def _given(self, given: Any) -> list[int]:
+        check_is_fitted(self)
+        if given is None:
+            return []
+        if isinstance(given, str | Mapping) or not np.iterable(given):
+            raise ValueError(
+                f"given must be a list of column names or positions; got {given!r}."
+            )
+        return [self._model.schema.index(key) for key in given]
+
+    def _given_values(self, given: Mapping[Any, Any]) -> np.ndarray | None:
+        if not isinstance(given, Mapping):
+            raise ValueError(
+                f"given must be a dict of columns and values; got {given!r}."
+            )
+        schema = self._model.schema
+        values = np.full(len(schema.names), np.nan)
+        for key, value in given.items():
+            k = schema.index(key)
+            values[k] = schema.read_value(k, value)
+        unseen = (schema.n_categories > 0) & (values == schema.n_categories)
+        outside = np.isneginf(self._model.encoding.encode(values[None]).offset[0])
+        for k in np.flatnonzero(unseen | outside):
+            cause = "not a category seen in fit" if unseen[k] else "outside its bounds"
+            raise ValueError(
+                f"The given value of column {schema.names[k]!r} is {cause}."
+            )
+        return None if np.isnan(values).all() else values
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.estimator_type = "density_estimator"
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags

@@ -1,0 +1,1 @@
+"""What all estimators share: the join of `_columns` and `_core`."""

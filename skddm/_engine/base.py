@@ -1,0 +1,101 @@
+"""The life of an estimator: an all-or-nothing fit, queries, saving and loading."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from .._columns import Table, as_table
+from .._core.registry import BIJECTIONS
+from .model import TableModel
+from .parameters import SharedParameters
+from .problem import History, Problem
+
+FORMAT_VERSION = 1
+
+
+class BaseDDM(SharedParameters, BaseEstimator):
+    """Holds a `TableModel` in ``_model``. Other state is plain values and arrays."""
+
+    _model: TableModel
+
+    @contextmanager
+    def _fitting(self, X: Any, keep: bool = False) -> Iterator[TableModel | None]:
+        """Check the parameters and yield the model to continue, if any.
+
+        A fit that fails or is interrupted leaves the estimator unfitted, or as
+        it was under ``warm_start`` or ``keep``.
+        """
+        if not (keep or self.warm_start):
+            for name in [n for n in vars(self) if n.endswith("_") or n == "_model"]:
+                delattr(self, name)
+        before = dict(vars(self))
+        try:
+            self._check_parameters()
+            previous = before.get("_model")
+            self._check_names(X, reset=previous is None)
+            yield previous
+        except BaseException:
+            vars(self).clear()
+            vars(self).update(before)
+            raise
+
+    def _keep(self, problem: Problem, model: TableModel, history: History) -> None:
+        """Set the attributes that every estimator has, and warn of a bad ending."""
+        self._model = model
+        self.columns_ = model.encoding.describe(model.schema)
+        offset = problem.mean_offset()
+        self.train_score_ = history.training + offset
+        self.validation_score_ = history.validation + offset
+        self.n_iter_, self.converged_ = len(history.training), history.converged
+        history.warn()
+
+    def _check_names(self, X: Any, reset: bool) -> Table:
+        table = as_table(X)
+        # A list is converted only once; a frame keeps its names for scikit-learn.
+        named = table if isinstance(table, np.ndarray) else X
+        validate_data(self, named, skip_check_array=True, reset=reset)
+        return table
+
+    def _table(self, X: Any) -> Table:
+        """Check that the estimator is fitted, and that X has its columns."""
+        check_is_fitted(self)
+        return self._model.schema.check(self._check_names(X, reset=False))
+
+    def _map(self, function: Callable[..., np.ndarray], X: Any) -> np.ndarray:
+        """Run ``function(model, values, dtype)`` over the chunks of X."""
+        table = self._table(X)
+        return self._model.map(partial(function, self._model), table, self.n_jobs)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_model")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        family = (
+            BIJECTIONS.get(self.bijection) if isinstance(self.bijection, str) else None
+        )
+        tags.input_tags.allow_nan = family is None or family.conditions
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {**vars(self), "format_version": FORMAT_VERSION}
+        if "_model" in state:
+            state["_model"] = self._model.to_state()
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        if (version := state.pop("format_version", None)) != FORMAT_VERSION:
+            raise ValueError(
+                f"This {type(self).__name__} was saved in format version {version}, "
+                f"and this release of skddm reads version {FORMAT_VERSION}. Upgrade skddm."
+            )
+        if "_model" in state:
+            state["_model"] = TableModel.from_state(state["_model"])
+        vars(self).update(state)

@@ -1,0 +1,93 @@
+"""The rules behind "auto". They read only the size and shape of the data."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._core.training import Plan
+from .parameters import PENALTIES, SharedParameters
+
+MAX_COLUMNS = 4096
+_ROUNDS = 32
+# With a time budget, the plan is this many times longer, unless time runs out.
+_BUDGETED_EFFORT = 16
+
+
+class Shape(NamedTuple):
+    n_rows: int
+    n_columns: int
+
+
+def _chosen(value: Any, rule: Any) -> Any:
+    """Return the user's value as a plain Python number, or the rule's."""
+    return rule if value == "auto" else type(rule)(value)
+
+
+def _by_rows(shape: Shape, *steps: tuple[int, float]) -> float:
+    """Interpolate between (rows, value) pairs, in the logarithm of the rows."""
+    rows, values = zip(*steps, strict=True)
+    return float(np.interp(math.log(shape.n_rows), np.log(rows), values))
+
+
+def n_members(parameters: SharedParameters, shape: Shape) -> int:
+    rule = round(_by_rows(shape, (3000, 4), (6000, 3), (12_000, 2), (60_000, 1)))
+    # The Gaussians carry a wide table, and a member costs in step with its width.
+    return int(_chosen(parameters.n_members, min(rule, max(1, 256 // shape.n_columns))))
+
+
+def validation_fraction(parameters: SharedParameters, shape: Shape) -> float:
+    rule = min(_by_rows(shape, (300, 0.2), (3000, 0.1)), 1000 / shape.n_rows)
+    return float(
+        _chosen(
+            parameters.validation_fraction, max(rule, min(0.01, 5000 / shape.n_rows))
+        )
+    )
+
+
+def settings(parameters: SharedParameters, shape: Shape) -> dict[str, Any]:
+    """Return the architecture, as a bijection saves it."""
+    width = _by_rows(shape, (1000, 48), (5000, 64), (15_000, 96), (200_000, 192))
+    width = max(width, min(2 * shape.n_columns, 256))
+    logistics = round(_by_rows(shape, (1000, 2), (8000, 3)))
+    return {
+        "bijection": parameters.bijection,
+        "n_members": n_members(parameters, shape),
+        "width": _chosen(parameters.width, 16 * round(width / 16)),
+        "depth": int(parameters.depth),
+        "n_logistics": _chosen(parameters.n_logistics, logistics),
+        "reserved": min(1e-4, 0.01 / shape.n_rows),
+        **{name: float(getattr(parameters, name)) for name in PENALTIES},
+    }
+
+
+def plan(
+    parameters: SharedParameters,
+    shape: Shape,
+    effort: float,
+    deadline: float | None,
+    seed: int,
+) -> Plan:
+    """Plan a run of ``effort`` times the usual length, before ``max_iter``."""
+    batch = 64 * round(_by_rows(shape, (500, 2), (3000, 3), (8000, 4), (1_000_000, 12)))
+    batch_size = _chosen(parameters.batch_size, min(batch, 2 * shape.n_rows))
+    steps = _by_rows(
+        shape, (30, 100), (1000, 300), (5000, 900), (20_000, 2600), (10**6, 10_000)
+    )
+    round_steps = max(6, round(steps / _ROUNDS))
+    if deadline is not None:
+        effort *= _BUDGETED_EFFORT
+    dropout = _by_rows(shape, (1000, 0.3), (5000, 0.15), (20_000, 0.03), (50_000, 0))
+    return Plan(
+        n_rounds=math.ceil(effort * steps / round_steps),
+        round_steps=round_steps,
+        batch_size=batch_size,
+        learning_rate=float(parameters.learning_rate),
+        dropout=_chosen(parameters.dropout, dropout),
+        weight_decay=float(parameters.weight_decay),
+        mask_fraction=float(parameters.mask_fraction),
+        n_rivals=2,
+        patience=int(parameters.n_iter_no_change),
+        deadline=deadline,
+        seed=seed,
+    )

@@ -1,0 +1,69 @@
+"""Scores, probabilities and samples of a class-conditional density."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import log_softmax, logsumexp
+from sklearn.utils.validation import check_is_fitted
+
+from .base import BaseDDM
+from .checks import COUNT, make_generator
+from .model import TableModel
+
+
+class ConditionalDDM(BaseDDM):
+    """Everything derives from the log density of each row in each class."""
+
+    def _priors(self) -> np.ndarray:
+        """Return the probability of each class of the model."""
+        raise NotImplementedError
+
+    def _log_priors(self) -> np.ndarray:
+        with np.errstate(divide="ignore"):
+            return np.log(self._priors())
+
+    def _log_joint(self, X: Any) -> np.ndarray:
+        return self._map(TableModel.class_scores, X) + self._log_priors()
+
+    def _log_posterior(self, X: Any, temperature: float = 1.0) -> np.ndarray:
+        scores = self._map(TableModel.class_scores, X)
+        return log_posterior(scores, self._log_priors(), temperature)
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        """Return the log density of each row's observed cells, over all classes.
+
+        Parameters
+        ----------
+        X : frame or array-like of shape (n_samples, n_features)
+            Rows to score.
+
+        Returns
+        -------
+        log_density : ndarray of shape (n_samples,)
+            In nats, in the units of `X`.
+        """
+        return logsumexp(self._log_joint(X), axis=1)
+
+    def _sample(
+        self, n_samples: int, random_state: Any, shares: np.ndarray | None = None
+    ) -> tuple[Any, np.ndarray]:
+        """Draw rows and their classes' numbers, by the priors or by ``shares``."""
+        check_is_fitted(self)
+        COUNT.check("n_samples", n_samples)
+        random, shares = (
+            make_generator(random_state),
+            self._priors() if shares is None else shares,
+        )
+        labels = random.choice(len(shares), n_samples, p=shares)
+        return self._model.schema.write(
+            self._model.sample(n_samples, random, labels)
+        ), labels
+
+
+def log_posterior(
+    scores: np.ndarray, log_priors: np.ndarray, temperature: float = 1.0
+) -> np.ndarray:
+    """Apply Bayes' rule. A row to which no class gives any density gets the priors."""
+    scores = np.where(np.isneginf(scores).all(axis=1, keepdims=True), 0.0, scores)
+    scores = scores - scores.max(axis=1, keepdims=True)
+    return log_softmax(scores / temperature + log_priors, axis=1)

@@ -1,0 +1,270 @@
+"""A fitted density of a user's table, which only predicts."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from joblib import Parallel, delayed, effective_n_jobs
+from torch import Tensor
+
+from .._columns import Cells, Encoding, Schema, Table
+from .._core.bijection import Bijection
+from .._core.data import ABSENT, GIVEN, SCORED, Rows, as_tensor, isolated, spans
+from .._core.registry import BIJECTIONS
+from .checks import is_present
+
+
+def encode_rows(
+    encoding: Encoding,
+    values: np.ndarray,
+    device: torch.device,
+    given: Sequence[int] = (),
+) -> tuple[Rows, Cells]:
+    """Encode values for the core. Missing cells are absent, even if ``given``."""
+    cells, missing = encoding.encode(values), np.isnan(values.T)
+    roles = None
+    if len(given) or missing.any():
+        marks = np.full(missing.shape, SCORED, np.uint8)
+        marks[list(given)] = GIVEN
+        marks[missing] = ABSENT
+        roles = as_tensor(marks, device)
+    lower = as_tensor(cells.lower.T, device).nan_to_num_(0.0)
+    upper = (
+        as_tensor(cells.upper.T, device).nan_to_num_(0.0)
+        if encoding.tied.any()
+        else None
+    )
+    return Rows(lower, upper, roles), cells
+
+
+@dataclass(frozen=True)
+class TableModel:
+    """A schema, an encoding and a bijection.
+
+    Methods that take ``values`` work on one chunk; `map` runs them over a table.
+    """
+
+    schema: Schema
+    encoding: Encoding
+    bijection: Bijection
+
+    def map(
+        self,
+        function: Callable[..., np.ndarray],
+        table: Table,
+        n_jobs: int | None = None,
+        *per_row: np.ndarray,
+    ) -> np.ndarray:
+        """Stack ``function(values, dtype, *per_row)`` over the chunks of a table."""
+        single = self.schema.single_precision(table)
+        dtype = torch.float32 if single else torch.float64
+        jobs = effective_n_jobs(n_jobs)
+        if jobs == 1 or len(table) <= self.bijection.chunk_size:
+            return self._map(function, dtype, table, *per_row)
+        chunks = spans(len(table), self.bijection.chunk_size)
+        share = min(-(-len(chunks) // jobs), 64) * self.bijection.chunk_size
+        return np.concatenate(
+            Parallel(n_jobs, prefer="threads")(
+                delayed(self._map)(
+                    function, dtype, *(a[part] for a in (table, *per_row))
+                )
+                for part in spans(len(table), share)
+            )
+        )
+
+    def _map(
+        self,
+        function: Callable[..., np.ndarray],
+        dtype: torch.dtype,
+        table: Table,
+        *per_row: np.ndarray,
+    ) -> np.ndarray:
+        size, result = self.bijection.chunk_size, np.empty(0)
+        with isolated(self.bijection.device):
+            # Reading a frame has a cost for each column, which a long block spreads.
+            for block in spans(len(table), 16 * size):
+                values = self.schema.read(table[block])
+                for part in spans(len(values), size):
+                    out = function(
+                        values[part], dtype, *(a[block][part] for a in per_row)
+                    )
+                    if not len(result):
+                        result = np.empty((len(table), *out.shape[1:]), out.dtype)
+                    result[block][part] = out
+        return result
+
+    def _rows(
+        self, values: np.ndarray, labels: Any = None, given: Sequence[int] = ()
+    ) -> tuple[Rows, Cells]:
+        rows, cells = encode_rows(self.encoding, values, self.bijection.device, given)
+        return self._in_class(rows, labels), cells
+
+    def _in_class(self, rows: Rows, labels: Any) -> Rows:
+        if self.bijection.n_classes == 1:
+            return rows
+        labels = np.broadcast_to(labels, rows.size)
+        return rows._replace(labels=as_tensor(labels, rows.lower.device, torch.int64))
+
+    def _in_units(self, terms: Tensor, cells: Cells) -> np.ndarray:
+        """Turn the core's (..., columns, rows) into scores of (..., rows, columns)."""
+        scores = terms.mT.cpu().numpy() + cells.offset
+        if cells.stray.any():
+            scores = np.where(cells.stray, cells.offset, scores)
+        return scores
+
+    def cell_scores(
+        self,
+        values: np.ndarray,
+        dtype: torch.dtype,
+        labels: Any = None,
+        given: Sequence[int] = (),
+    ) -> np.ndarray:
+        """Return each cell's log density; zero for a missing or given one."""
+        rows, cells = self._rows(values, labels, given)
+        scores = self._in_units(self.bijection.terms(rows, dtype), cells)
+        scores[:, list(given)] = 0
+        return scores
+
+    def row_scores(
+        self,
+        values: np.ndarray,
+        dtype: torch.dtype,
+        labels: Any = None,
+        given: Sequence[int] = (),
+    ) -> np.ndarray:
+        return self.cell_scores(values, dtype, labels, given).sum(1)
+
+    def class_scores(self, values: np.ndarray, dtype: torch.dtype) -> np.ndarray:
+        """Return the log density of each row in each class, as (rows, classes)."""
+        n_classes = self.bijection.n_classes
+        step = max(1, self.bijection.chunk_size // len(values))
+        scores = []
+        for part in spans(n_classes, step):
+            classes = np.arange(n_classes)[part]
+            copies = np.tile(values, (len(classes), 1))
+            scores.append(self.row_scores(copies, dtype, classes.repeat(len(values))))
+        return np.concatenate(scores).reshape(n_classes, -1).T
+
+    def member_scores(
+        self,
+        values: np.ndarray,
+        dtype: torch.dtype,
+        labels: Any = None,
+        own: np.ndarray | None = None,
+        given: Sequence[int] = (),
+    ) -> np.ndarray:
+        """Return `cell_scores` by each member alone, as (rows, members, columns).
+
+        With ``own``, from `TrainingSet.own`, a row of a member's fold scores as a
+        fresh row would.
+        """
+        model = self.bijection
+        rows, cells = self._rows(values, labels, given)
+        weights = None if own is None else as_tensor(own, model.device)
+        terms = model.member_terms(
+            model.parameters(dtype), model.prepare(rows, dtype, weights)
+        )
+        scores = self._in_units(terms, cells).transpose(1, 0, 2)
+        scores[..., list(given)] = 0
+        return scores
+
+    def to_logits(self, values: np.ndarray, dtype: torch.dtype) -> np.ndarray:
+        """Return the logit of each cell's latent CDF value; NaN for a missing cell."""
+        logits = self.bijection.to_logits(self._rows(values)[0], dtype)
+        return np.where(np.isnan(values), np.nan, logits.T.cpu().numpy())
+
+    def from_logits(self, logits: np.ndarray) -> np.ndarray:
+        """Invert `to_logits` for any number of rows."""
+        model = self.bijection
+
+        def invert(rows: Rows, part: slice) -> Tensor:
+            targets = as_tensor(logits[part].T, model.device).nan_to_num_(0.0)
+            return model.from_logits(targets.clamp_(-1e12, 1e12), rows, self._snap)
+
+        return self._generate(invert, len(logits), None, None, np.isnan(logits))
+
+    def sample(
+        self,
+        n_samples: int,
+        random: np.random.Generator,
+        labels: np.ndarray | None = None,
+        given: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """Draw values. ``given`` broadcasts to them, and is NaN where they are drawn."""
+        generator = torch.Generator(self.bijection.device)
+        generator.manual_seed(int(random.integers(2**63)))
+
+        def draw(rows: Rows, _: slice) -> Tensor:
+            return self.bijection.sample(rows, self._snap, generator)
+
+        return self._generate(draw, n_samples, labels, given, None)
+
+    def _generate(
+        self,
+        fill: Callable[[Rows, slice], Tensor],
+        n_rows: int,
+        labels: np.ndarray | None,
+        given: np.ndarray | None,
+        absent: np.ndarray | None,
+    ) -> np.ndarray:
+        model = self.bijection
+        values = np.empty((n_rows, model.n_columns))
+        patterned = (given is not None and given.ndim == 2) or (
+            absent is not None and absent.any()
+        )
+        with isolated(model.device):
+            for part in spans(n_rows, model.sweep_size(patterned)):
+                out = values[part]
+                blank = np.zeros(out.shape[::-1])
+                rows = Rows(as_tensor(blank, model.device))
+                if given is not None:
+                    known = np.broadcast_to(given, values.shape)[part]
+                    rows = encode_rows(self.encoding, known, model.device)[0]
+                    roles = np.where(np.isnan(known), SCORED, GIVEN)
+                    rows = rows._replace(
+                        roles=as_tensor(roles.T, model.device, torch.uint8)
+                    )
+                elif patterned and absent is not None:
+                    roles = np.where(absent[part], ABSENT, SCORED)
+                    rows = rows._replace(
+                        roles=as_tensor(roles.T, model.device, torch.uint8)
+                    )
+                rows = self._in_class(rows, None if labels is None else labels[part])
+                out[:] = self.encoding.decode(fill(rows, part).T.cpu().numpy())
+                if given is not None:
+                    np.copyto(out, known, where=~np.isnan(known))
+        if absent is not None:
+            values[absent] = np.nan
+        return values
+
+    def _snap(self, column: int, position: Tensor) -> tuple[Tensor, Tensor]:
+        only = slice(column, column + 1)
+        values = self.encoding.decode(position.cpu().numpy()[:, None], only)
+        cells = self.encoding.encode(values, only)
+        return as_tensor(cells.lower.T, position.device), as_tensor(
+            cells.upper.T, position.device
+        )
+
+    def to_state(self) -> dict[str, Any]:
+        """Return the model as plain values and arrays."""
+        return {
+            "schema": self.schema.to_state(),
+            "encoding": self.encoding.to_state(),
+            "settings": self.bijection.settings,
+            "arrays": self.bijection.arrays,
+            "device": str(self.bijection.device),
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "TableModel":
+        """Invert `to_state`, on the CPU if the model's own device is not here."""
+        device, settings = torch.device(state["device"]), state["settings"]
+        device = device if is_present(device) else torch.device("cpu")
+        with isolated(device):
+            bijection = BIJECTIONS[settings["bijection"]](
+                settings, state["arrays"], device
+            )
+        schema = Schema.from_state(state["schema"])
+        return cls(schema, Encoding.from_state(state["encoding"]), bijection)

@@ -1,0 +1,72 @@
+"""The parameters that all estimators share, and the values that they accept."""
+
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, ClassVar
+
+from .._core.registry import BIJECTIONS
+from .checks import COUNT, WEIGHT, Range, one_of
+
+_AUTO = ("auto",)
+PENALTIES = ("condition_penalty", "marginal_penalty", "dependence_penalty")
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class SharedParameters:
+    """Documented in `DDMDensity`."""
+
+    categorical_features: Any = None
+    bounds: dict[Any, tuple[Any, Any]] | None = None
+    column_types: Any = None
+    bijection: str = "autoregressive"
+    width: int | str = "auto"
+    depth: int = 2
+    n_logistics: int | str = "auto"
+    n_members: int | str = "auto"
+    dropout: float | str = "auto"
+    weight_decay: float = 0.02
+    mask_fraction: float = 0.25
+    condition_penalty: float = 0.0
+    marginal_penalty: float = 0.0
+    dependence_penalty: float = 0.0
+    learning_rate: float = 0.012
+    batch_size: int | str = "auto"
+    max_iter: int = 1000
+    max_time: float | None = None
+    validation_fraction: float | str = "auto"
+    n_iter_no_change: int = 5
+    warm_start: bool = False
+    device: str = "cpu"
+    n_jobs: int | None = None
+    random_state: Any = None
+    verbose: int = 0
+
+    _ranges: ClassVar[dict[str, Range]] = {
+        "bijection": one_of(*BIJECTIONS),
+        "width": Range(Integral, 2, 8192, "[]", _AUTO),
+        "depth": Range(Integral, 0, 64, "[]"),
+        "n_logistics": Range(Integral, 1, 256, "[]", _AUTO),
+        "n_members": Range(Integral, 1, 64, "[]", _AUTO),
+        "dropout": Range(Real, 0, 1, options=_AUTO),
+        "weight_decay": WEIGHT,
+        "mask_fraction": Range(Real, 0, 1),
+        **dict.fromkeys(PENALTIES, WEIGHT),
+        "learning_rate": Range(Real, 0, ends="()"),
+        "batch_size": Range(Integral, 1, options=_AUTO),
+        "max_iter": COUNT,
+        "max_time": Range(Real, 0, ends="()", options=(None,)),
+        "validation_fraction": Range(Real, 0, 0.5, "[]", _AUTO),
+        "n_iter_no_change": COUNT,
+        "warm_start": one_of(False, True),
+        "n_jobs": Range(Integral, ends="()", options=(None,)),
+        "verbose": Range(Integral, 0, options=(False, True)),
+    }
+
+    def _check_parameters(self) -> None:
+        for name, accepted in self._ranges.items():
+            accepted.check(name, getattr(self, name))
+        for name in PENALTIES:
+            if getattr(self, name) and self.bijection != "dense":
+                raise ValueError(
+                    f"{name} needs bijection='dense'; leave it at 0 otherwise."
+                )

@@ -1,0 +1,338 @@
+"""One fit: the rows, how their columns are read, and the training of a model."""
+
+import time
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from joblib import Parallel, delayed, effective_n_jobs
+from sklearn.exceptions import ConvergenceWarning
+from tqdm.auto import tqdm
+
+from .._columns import Encoding, Schema, Table, as_table
+from .._core.batches import TRAIN, VALIDATE, TrainingSet
+from .._core.data import Axes, Rows, as_tensor, isolated, spans
+from .._core.registry import BIJECTIONS
+from .._core.training import Outcome, train
+from . import defaults
+from .checks import check_device, check_weights, make_generator
+from .folds import assign_folds, column_hashes, repeats_are_chance
+from .model import TableModel, encode_rows
+from .parameters import SharedParameters
+
+# Warps and Gaussians are fitted on at most this many cells.
+_START_CELLS = 2**22
+# A table of at most this many cells is converted once, instead of batch by batch.
+_CACHED_CELLS = 2**24
+# Below this many cells, starting a worker process costs more than it saves.
+_SMALL_CELLS = 200_000
+
+
+@dataclass(frozen=True)
+class Source:
+    """Reads training rows by number; those of ``X_val`` follow the table's."""
+
+    schema: Schema
+    encoding: Encoding
+    device: torch.device
+    table: Table
+    rows: np.ndarray | None
+    cache: np.ndarray | None
+    extra: np.ndarray
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.table if self.rows is None else self.rows)
+
+    def values(self, index: np.ndarray) -> np.ndarray:
+        inside = index < self.n_rows
+        values = np.empty((len(index), self.extra.shape[1]))
+        values[~inside] = self.extra[index[~inside] - self.n_rows]
+        if inside.any():
+            own = index[inside] if self.rows is None else self.rows[index[inside]]
+            cache = self.cache
+            values[inside] = (
+                self.schema.read(self.table[own]) if cache is None else cache[own]
+            )
+        return values
+
+    def __call__(self, index: np.ndarray) -> Rows:
+        return encode_rows(self.encoding, self.values(index), self.device)[0]
+
+
+class History(NamedTuple):
+    """The mean objective by round, on the axes' scale, and how training ended."""
+
+    training: np.ndarray
+    validation: np.ndarray
+    converged: bool
+    cut_by_max_iter: bool
+    diverged: bool
+
+    def warn(self) -> None:
+        if self.diverged:
+            warnings.warn(
+                "Training diverged, so the best model before that was kept. Lower "
+                "learning_rate.",
+                RuntimeWarning,
+                stacklevel=4,
+            )
+        elif self.cut_by_max_iter:
+            warnings.warn(
+                f"max_iter ended training after {len(self.training)} rounds, while "
+                "the validation score was still improving. Raise max_iter.",
+                ConvergenceWarning,
+                stacklevel=4,
+            )
+
+
+class Problem:
+    """The rows of one fit. Rows of zero weight are dropped before anything is read.
+
+    Parameters
+    ----------
+    parameters : SharedParameters
+        The estimator.
+    X, sample_weight, X_val
+        As given to ``fit``.
+    strata : ndarray of shape (n_samples,), optional
+        Each validation fold gets its share of every stratum.
+    previous : TableModel, optional
+        A model to continue: its reading of the columns, and its folds, are kept.
+
+    Attributes
+    ----------
+    kept : ndarray or slice
+        The rows of ``X`` that count. Labels passed to methods are for these.
+    data : TrainingSet
+        Their weights and folds, followed by those of ``X_val``.
+    """
+
+    def __init__(
+        self,
+        parameters: SharedParameters,
+        X: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        strata: np.ndarray | None = None,
+        previous: TableModel | None = None,
+        provisional: bool = False,
+    ) -> None:
+        self.parameters, self.began = parameters, time.time()
+        self.random = make_generator(parameters.random_state)
+        self.source, weights = _read(
+            parameters, X, sample_weight, X_val, previous, provisional
+        )
+        self.kept = slice(None) if self.source.rows is None else self.source.rows
+        self.shape = defaults.Shape(self.source.n_rows, len(self.source.schema.names))
+        seed = int(self.random.integers(2**63))
+        self.settings = {**defaults.settings(parameters, self.shape), "fold_seed": seed}
+        if previous is not None:
+            self.settings = previous.bijection.settings
+        weights = weights[self.kept]
+        self._split(
+            weights / weights.mean(), None if strata is None else strata[self.kept]
+        )
+        if previous is not None and provisional:
+            self.data = self.data._replace(own=np.zeros_like(self.data.own))
+
+    def _split(self, weights: np.ndarray, strata: np.ndarray | None) -> None:
+        source, (n_rows, n_columns) = self.source, self.shape
+        random = np.random.default_rng(self.settings["fold_seed"])
+        size = min(n_rows, max(_START_CELLS // n_columns, 4 * n_columns), 100_000)
+        self._start_rows = np.sort(random.choice(n_rows, size, replace=False))
+        groups = np.arange(n_rows)
+        discrete = (source.encoding.tied | (source.schema.n_categories > 0)).all()
+        if not repeats_are_chance(source.values(self._start_rows), discrete):
+            parts = spans(n_rows, max(1, 2**20 // n_columns))
+            hashes = [column_hashes(source.values(groups[p])).sum(1) for p in parts]
+            groups = np.unique(np.concatenate(hashes), return_inverse=True)[1]
+        own = np.bincount(groups[self._start_rows], weights[self._start_rows], n_rows)[
+            groups
+        ]
+        fraction = defaults.validation_fraction(self.parameters, self.shape)
+        folds = np.full(n_rows, TRAIN, np.int8)
+        if not (extra := len(source.extra)):
+            folds = assign_folds(
+                groups, strata, self.settings["n_members"], fraction, random
+            )
+        self.data = TrainingSet(
+            source,
+            np.r_[weights, np.ones(extra)],
+            np.r_[folds, np.full(extra, VALIDATE, np.int8)],
+            np.r_[own, np.zeros(extra)],
+        )
+
+    def start(
+        self, labels: np.ndarray | None = None, n_classes: int = 1, **settings: Any
+    ) -> TableModel:
+        """Return the untrained model, which is close to a Gaussian for each class.
+
+        ``labels`` are classes, or responsibilities of shape (rows, classes).
+        ``settings`` override those of the architecture.
+        """
+        source, index = self.source, self._start_rows
+        memberships = self.data.weights[index][None]
+        if labels is not None:
+            soft = labels[index].T
+            memberships = memberships * (
+                soft if soft.ndim == 2 else soft == np.c_[:n_classes]
+            )
+        settings = {**self.settings, "n_classes": n_classes, **settings}
+        encoding = source.encoding
+        axes = Axes(
+            source.schema.n_categories, encoding.tied, encoding.floor, encoding.ceiling
+        )
+        seeds = self.random.integers(2**63, size=settings["n_members"]).tolist()
+        with isolated(source.device):
+            bijection = BIJECTIONS[settings["bijection"]].start(
+                settings,
+                axes,
+                source(index),
+                as_tensor(memberships, source.device),
+                seeds,
+            )
+        return TableModel(source.schema, encoding, bijection)
+
+    def deadline(self, share: float = 1.0) -> float | None:
+        """Return when a share of ``max_time`` will have passed."""
+        budget = self.parameters.max_time
+        return None if budget is None else self.began + share * budget
+
+    def train(
+        self,
+        model: TableModel,
+        data: TrainingSet | None = None,
+        *,
+        effort: float = 1.0,
+        time_share: float = 0.98,
+        **changes: Any,
+    ) -> tuple[TableModel, History]:
+        """Train all members, on `data` or on a variant of it with labels.
+
+        ``effort`` scales the planned number of rounds, training ends by
+        ``time_share`` of ``max_time``, and ``changes`` override fields of `Plan`.
+        """
+        parameters, bijection = self.parameters, model.bijection
+        seed, deadline = int(self.random.integers(2**62)), self.deadline(time_share)
+        plan = replace(
+            defaults.plan(parameters, self.shape, effort, deadline, seed), **changes
+        )
+        capped = plan.n_rounds > parameters.max_iter
+        plan = replace(plan, n_rounds=min(plan.n_rounds, parameters.max_iter))
+        if not bijection.conditions:
+            plan = replace(plan, mask_fraction=0.0)
+        n_groups = min(effective_n_jobs(parameters.n_jobs), bijection.n_members)
+        groups = np.array_split(np.arange(bijection.n_members), n_groups)
+        small = self.shape.n_rows * self.shape.n_columns < _SMALL_CELLS
+        outcomes = Parallel(
+            n_groups if n_groups == 1 else parameters.n_jobs,
+            prefer="threads" if small else None,
+        )(
+            delayed(_train_group)(
+                bijection,
+                data or self.data,
+                group.tolist(),
+                plan,
+                show=bool(parameters.verbose) and group[0] == 0,
+            )
+            for group in groups
+        )
+        trained = {
+            name: np.concatenate([outcome.parameters[name] for outcome in outcomes])
+            for name in outcomes[0].parameters
+        }
+        training = _mean_curve([outcome.training for outcome in outcomes])[1:]
+        stalled = all(outcome.stalled for outcome in outcomes)
+        finished = len(training) == plan.n_rounds
+        diverged = any(outcome.diverged for outcome in outcomes)
+        history = History(
+            training,
+            _mean_curve([outcome.validation for outcome in outcomes])[1:],
+            converged=(stalled or (finished and not capped)) and not diverged,
+            cut_by_max_iter=capped and finished and not stalled,
+            diverged=diverged,
+        )
+        return replace(model, bijection=bijection.with_parameters(trained)), history
+
+    def mean_offset(self) -> float:
+        """Return what turns a mean log density on the axes into the user's units."""
+        index = self._start_rows[:: max(1, len(self._start_rows) // 5000)]
+        offsets = self.source.encoding.encode(self.source.values(index)).offset.sum(1)
+        finite = np.isfinite(offsets)
+        return (
+            float(np.average(offsets[finite], weights=self.data.weights[index][finite]))
+            if finite.any()
+            else 0.0
+        )
+
+
+def _read(
+    parameters: SharedParameters,
+    X: Any,
+    sample_weight: Any,
+    X_val: Any,
+    previous: TableModel | None,
+    provisional: bool,
+) -> tuple[Source, np.ndarray]:
+    device = check_device(parameters.device)
+    table = as_table(X)
+    n_rows, n_columns = table.shape
+    if n_columns > defaults.MAX_COLUMNS:
+        raise ValueError(
+            f"X has {n_columns} columns, and the limit is {defaults.MAX_COLUMNS}. "
+            "Reduce them first, for example with sklearn.decomposition.PCA."
+        )
+    weights = check_weights(sample_weight, n_rows)
+    rows = None if weights.all() else np.flatnonzero(weights)
+    if previous is not None:
+        schema, encoding = previous.schema, previous.encoding
+    elif np.count_nonzero(weights) < 2:
+        raise ValueError(
+            "A density needs at least 2 rows of non-zero weight; got 1 sample."
+        )
+    else:
+        schema = Schema.infer(
+            X, categorical_features=parameters.categorical_features, rows=rows
+        )
+        encoding = Encoding.infer(
+            schema,
+            table,
+            rows=rows,
+            bounds=parameters.bounds,
+            column_types=parameters.column_types,
+            provisional=provisional,
+        )
+    table = schema.check(table)
+    cache = schema.read(table) if n_rows * n_columns <= _CACHED_CELLS else None
+    extra = (
+        np.empty((0, n_columns)) if X_val is None else schema.read(schema.check(X_val))
+    )
+    return Source(schema, encoding, device, table, rows, cache, extra), weights
+
+
+def _train_group(*arguments: Any, show: bool) -> Outcome:
+    if not show:
+        return train(*arguments)
+    layout = "Training {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
+    with tqdm(total=1.0, bar_format=layout) as bar:
+
+        def report(progress: float) -> None:
+            bar.update(progress - bar.n)
+
+        outcome = train(*arguments, report=report)  # type: ignore[misc]
+        report(1.0)
+    return outcome
+
+
+def _mean_curve(curves: list[np.ndarray]) -> np.ndarray:
+    """Average over members, each of which keeps its last value once it stops."""
+    length = max(map(len, curves))
+    members = []
+    for curve in (member for group in curves for member in group.T):
+        last = max(np.flatnonzero(~np.isnan(curve)), default=0)
+        members.append(curve[np.minimum(np.arange(length), last)])
+    return np.mean(members, axis=0)
