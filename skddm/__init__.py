@@ -1,5 +1,6 @@
 """Deep density models as scikit-learn estimators."""
 
+from ._classifier import DDMClassifier
 from ._density import DDMDensity
 
-__all__ = ["DDMDensity"]
+__all__ = ["DDMClassifier", "DDMDensity"]

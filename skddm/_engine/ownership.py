@@ -1,0 +1,140 @@
+"""Labelled held-out rows, and the p-values of belonging to a class that they give."""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+
+from .._core.batches import TRAIN, VALIDATE, TrainingSet
+from .._core.data import isolated, spans
+from .calibration import p_values
+from .model import TableModel
+from .problem import Source
+
+# The most rows of a class that are kept, and that are scored again for a gap.
+_KEPT_ROWS, _RESCORED_ROWS = 2000, 250
+# Scores this close, in nats, are equal.
+_TIE = 1e-7
+
+
+class HeldOut(NamedTuple):
+    """Rows in random order, each with a member that did not train on it."""
+
+    values: np.ndarray
+    labels: np.ndarray
+    members: np.ndarray
+    own: np.ndarray
+
+    def take(self, index: np.ndarray | slice) -> Self:
+        return type(self)(*(array[index] for array in self))
+
+    def scores(self, model: TableModel, labels: Any) -> np.ndarray:
+        """Return each row's log density in ``labels`` by its member, as if new."""
+        labels = np.broadcast_to(labels, len(self.labels))
+        own, scores = self.own * (labels == self.labels), np.empty(len(labels))
+        with isolated(model.bijection.device):
+            for part in spans(len(labels), model.bijection.chunk_size):
+                terms = model.member_scores(
+                    self.values[part], torch.float64, labels[part], own[part]
+                )
+                scores[part] = terms[np.arange(len(terms)), self.members[part]].sum(1)
+        return scores
+
+
+def draw_held_out(
+    source: Source, data: TrainingSet, n_members: int, random: np.random.Generator
+) -> HeldOut:
+    """Draw from each class's held-out rows, as often as they weigh."""
+    assert data.labels is not None
+    held = np.flatnonzero(data.folds != TRAIN)
+    draws = [
+        _resample(held[data.labels[held] == label], data.weights, random)
+        for label in np.unique(data.labels[held])
+    ]
+    index = random.permutation(np.concatenate([held[:0], *draws]))
+    folds = data.folds[index]
+    members = np.where(folds == VALIDATE, index % n_members, folds)
+    return HeldOut(source.values(index), data.labels[index], members, data.own[index])
+
+
+def _resample(
+    rows: np.ndarray, weights: np.ndarray, random: np.random.Generator
+) -> np.ndarray:
+    """Draw the effective number of rows; under equal weights, each row once."""
+    rows = random.permutation(rows)
+    shares = weights[rows] / weights[rows].sum()
+    size = min(round(1 / (shares @ shares)), _KEPT_ROWS)
+    return rows[np.searchsorted(shares.cumsum(), (np.arange(size) + 0.5) / size)]
+
+
+class Ownership(NamedTuple):
+    """Complete held-out rows and their scores, to rank new rows against.
+
+    Densities of different columns do not compare, so the rows are scored again
+    for each pattern of gaps, with the same cells hidden.
+    """
+
+    rows: HeldOut
+    scores: np.ndarray
+
+    @classmethod
+    def of(cls, model: TableModel, rows: HeldOut, random: np.random.Generator) -> Self:
+        """Score held-out rows, once the model has drawn their missing cells."""
+        values, gappy = rows.values.copy(), np.isnan(rows.values).any(1)
+        if gappy.any():
+            labels, known = rows.labels[gappy], values[gappy]
+            values[gappy] = model.sample(len(known), random, labels, known)
+        rows = rows._replace(values=values)
+        return cls(rows, _reference_scores(model, rows))
+
+    def to_state(self) -> dict[str, np.ndarray]:
+        return {**self.rows._asdict(), "scores": self.scores}
+
+    @classmethod
+    def from_state(cls, state: dict[str, np.ndarray]) -> Self:
+        return cls(HeldOut(*(state[name] for name in HeldOut._fields)), state["scores"])
+
+    def p_values(self, model: TableModel, values: np.ndarray, _: Any) -> np.ndarray:
+        """Rank one chunk of rows in every class, to shape (rows, classes)."""
+        # Double precision, whatever the input's, keeps tied rows tied.
+        scores = np.stack(
+            [
+                model.member_scores(values, torch.float64, label).sum(2)
+                for label in range(model.bijection.n_classes)
+            ]
+        )
+        result = np.empty(scores.shape[1::-1])
+        patterns, pattern = np.unique(np.isnan(values), axis=0, return_inverse=True)
+        for number, missing in enumerate(patterns):
+            reference = self._without(model, missing) if missing.any() else self
+            result[pattern == number] = reference._rank(scores[:, pattern == number])
+        return result
+
+    def _without(self, model: TableModel, missing: np.ndarray) -> Self:
+        order = np.argsort(self.rows.labels, kind="stable")
+        labels = self.rows.labels[order]
+        place = np.arange(len(order)) - np.searchsorted(labels, labels)
+        rows = self.rows.take(order[place < _RESCORED_ROWS])
+        rows = rows._replace(values=np.where(missing, np.nan, rows.values))
+        return type(self)(rows, _reference_scores(model, rows))
+
+    def _rank(self, scores: np.ndarray) -> np.ndarray:
+        """Turn scores of shape (classes, rows, members) into p-values."""
+        columns = []
+        for label, by_member in enumerate(scores):
+            in_class = self.rows.labels == label
+            references = [
+                np.sort(self.scores[in_class & (self.rows.members == member)])
+                for member in range(by_member.shape[1])
+            ]
+            columns.append(p_values(references, by_member))
+        return np.column_stack(columns)
+
+
+def _reference_scores(model: TableModel, rows: HeldOut) -> np.ndarray:
+    scores = rows.scores(model, rows.labels)
+    if (model.encoding.tied | (model.schema.n_categories > 0)).all():
+        # A new row can equal a held-out one here, and must not rank below it.
+        as_new = rows._replace(own=0 * rows.own).scores(model, rows.labels)
+        scores = np.minimum(scores, as_new)
+    return scores - _TIE
