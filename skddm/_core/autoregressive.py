@@ -136,8 +136,11 @@ class Autoregressive(Bijection):
         fit = (warped.slope.log() * seen).sum(2) / seen.sum(1).clamp(min=1e-12)
         fit += slopes.log().movedim(0, 2) @ (memberships.sum(1) / weights.sum())
         fit -= self.warps.optimism[..., 0]
-        evidence = (fit - fit.amax(0)).T[self._numeric] * 20
-        return mixture.normal_heads(evidence.clamp(min=-2.5).cpu(), self.head_shape[2])
+        shortfall = (fit.amax(0) - fit).T[self._numeric]
+        # Training revives a warp only if it starts with some weight, and with few
+        # rows the start is all there is.
+        logits = -1.5 * ((20 + 2000 / rows.size) * shortfall).log1p()
+        return mixture.normal_heads(logits.cpu(), self.head_shape[2])
 
     def sweep_size(self, patterned: bool) -> int:
         # A sweep touches one column at a time, so it can take more rows than a pass.

@@ -82,7 +82,7 @@ class Gaussians(NamedTuple):
             if weights is not None:
                 pattern = None if roles is None else roles[:, rows][:, 0]
                 own = weights[rows]
-                pull = own / (self.total[label] + 1e-9)
+                pull = own / self.total[label]
                 white = leave_out(white, self.influence[label] * own, pull, pattern)
             residual[..., rows] = white / self.spread[label]
             diagonal = whitener.diagonal(dim1=1, dim2=2)[..., None]
@@ -140,7 +140,7 @@ def leave_out(
     before = before.cumsum(1).sub_(before)
     if pattern is not None:
         before += (pattern == GIVEN).to(squares)[None] @ squares
-    return white / (1 - pull - before.mul_(influence)).clamp_(min=1e-6)
+    return white / (1 - pull - before.mul_(influence)).clamp_(min=1e-13)
 
 
 class Conditional(NamedTuple):

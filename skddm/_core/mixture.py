@@ -115,7 +115,7 @@ def log_tails(heads: Tensor, cells: Targets) -> tuple[Tensor, Tensor]:
     z = torch.cat([(end - location) * _exp(log_precision) for end in ends])
     weight = weight.repeat(len(ends), 1, 1, 1, 1) - math.log(len(z))
     below = logsigmoid(z).add_(weight)
-    above = logsigmoid(z.neg_()).add_(weight)
+    above = logsigmoid(-z).add_(weight)
     return below.logsumexp((0, 2, 3)), above.logsumexp((0, 2, 3))
 
 

@@ -34,7 +34,7 @@ def fit_gaussians(
     shares = [share[rows] for rows, share in zip(used, memberships, strict=True)]
     # Leaving a row out also moves its class's mean away from it.
     pulls = [
-        share / (total + 1e-9) for share, total in zip(shares, totals, strict=True)
+        share / total for share, total in zip(shares, totals, strict=True)
     ]
     classes = list(zip(centred, shares, pulls, strict=True))
     everything = (torch.cat(part, -1) for part in (centred, shares, pulls))

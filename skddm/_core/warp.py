@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.special import ndtri
 from torch import Tensor
 
 from .data import ABSENT, Rows
+from .knots import fit_column
 
 LINEAR, LOGARITHMIC, QUANTILE = range(3)
 N_WARPS = 3
@@ -69,14 +69,13 @@ class Warps(NamedTuple):
 
 def fit_warps(rows: Rows, weights: Tensor) -> dict[str, np.ndarray]:
     """Fit the arrays of `Warps` to the cells that are not absent."""
-    size = int(np.clip(0.4 * rows.size**0.62, 3, 128))
     lower, mass = rows.lower.cpu().numpy(), weights.cpu().numpy()
     upper = lower if rows.upper is None else rows.upper.cpu().numpy()
     seen = np.broadcast_to(mass > 0, lower.shape)
     if rows.roles is not None:
         seen = seen & (rows.roles != ABSENT).cpu().numpy()
     fits = [
-        _fit_column(a[keep], b[keep], mass[keep], size)
+        fit_column(a[keep], b[keep], mass[keep])
         for a, b, keep in zip(lower, upper, seen, strict=True)
     ]
     # Columns share a number of knots: the spare ones repeat the last.
@@ -90,76 +89,13 @@ def fit_warps(rows: Rows, weights: Tensor) -> dict[str, np.ndarray]:
         slope = np.maximum(np.diff(curves) / np.diff(points), 1e-30)
         slopes.append(slope[:, np.clip(index - 1, 0, count - 2)])
     optimism = np.zeros((N_WARPS, len(fits), 1))
-    optimism[QUANTILE, :, 0] = (counts - 3) / np.maximum(seen.sum(1), counts)
+    # Akaike: a fitted number gains about one nat over all rows, and more on few.
+    n_rows = np.maximum(seen.sum(1) - 4, 1)
+    optimism[LOGARITHMIC, :, 0] = np.minimum(3 / n_rows, 1)
+    optimism[QUANTILE, :, 0] = np.minimum(counts / n_rows, 1)
     return {
         "knots": np.stack(knots),
         "values": np.stack(values, axis=1),
         "slopes": np.stack(slopes, axis=1),
         "optimism": optimism,
     }
-
-
-def _fit_column(
-    lower: np.ndarray, upper: np.ndarray, weights: np.ndarray, size: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the knots, and the value of each warp at them."""
-    n = len(lower)
-    if not n:
-        return _fit_column(np.zeros(1), np.zeros(1), np.ones(1), size)
-    lower, first, cell = np.unique(lower, return_index=True, return_inverse=True)
-    upper, mass = upper[first], np.bincount(cell, weights)
-    knots, levels = _quantile_knots(lower, upper, mass / mass.sum(), n, size)
-    # Tails start one typical spacing outside the data, so fresh rows that are
-    # slightly more extreme still keep linear relations.
-    margin = knots[-1] - knots[0]
-    normal = ndtri(levels)
-    reach = margin / (normal[-1] - normal[0])
-    ends = np.maximum(np.diff(knots)[[0, -1]] / np.diff(normal)[[0, -1]], 0.3 * reach)
-    knots = np.r_[knots[0] - ends[0], knots, knots[-1] + ends[1]]
-    normal = np.r_[normal[0] - 1, normal, normal[-1] + 1]
-    share = np.diff(np.r_[0, 0, (levels[1:] + levels[:-1]) / 2, 1, 1])
-    curves = np.stack([knots, _straighten(knots, normal, share), normal])
-    curves -= (curves @ share)[:, None]
-    # A few wild values must not flatten the bulk of a column.
-    bulk = np.abs([np.interp([-2, 2], normal, curve) for curve in curves]).max(1)
-    curves /= np.minimum(np.sqrt(curves**2 @ share), 2 * bulk)[:, None]
-    return knots, curves
-
-
-def _quantile_knots(
-    lower: np.ndarray, upper: np.ndarray, mass: np.ndarray, n: int, size: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Choose knots among the edges of the cells, with the share of mass below."""
-    above = np.cumsum(mass)
-    # Even in the arcsine of the level: closer in the tails than in the middle.
-    targets = np.sin(np.linspace(0, np.pi / 2, size)) ** 2
-    targets[1:-1] = np.clip(targets[1:-1], min(4 / n, 0.5), max(1 - 4 / n, 0.5))
-    chosen = np.unique(np.searchsorted(above, targets).clip(max=len(mass) - 1))
-    point = (lower == upper)[chosen]
-    # A light cell acts as a point; a heavy one gets a knot on either edge.
-    both = ~point & ((mass[chosen] > 0.5 / size) | (len(chosen) <= 2))
-    middle, level = (lower + upper)[chosen] / 2, (above - mass / 2)[chosen]
-    half = np.where(both, (upper - lower)[chosen] / 2, 0)
-    spread = np.where(both, mass[chosen] / 2, 0)
-    knots = np.stack([middle - half, middle + half], axis=1).ravel()
-    levels = np.stack([level - spread, level + spread], axis=1).ravel()
-    apart = np.r_[True, (np.diff(knots) > 1e-9) & (np.diff(levels) > 1e-12)]
-    # Two heavy cells with nothing seen between them leave that gap one row's mass.
-    gap = np.r_[False, (np.diff(knots) > 1e-9)] & ~apart
-    knots, levels = knots[apart | gap], (levels * n + np.cumsum(gap))[apart | gap]
-    if len(knots) < 2:
-        return knots[0] + np.array([-1.0, 1.0]), np.array([0.16, 0.84])
-    return knots, (levels + 0.5) / (n + gap.sum() + 1)
-
-
-def _straighten(knots: np.ndarray, normal: np.ndarray, share: np.ndarray) -> np.ndarray:
-    """Return the curve ``asinh((x - c) / s)`` that is closest to the normal scores."""
-    levels = np.array([-6, -1.5, -0.7, 0, 0.7, 1.5, 6])
-    spread = np.ptp(np.interp([-1, 1], normal, knots))
-    centres = np.interp(levels, normal[1:-1], knots[1:-1])
-    centres = np.r_[centres, centres[0] - spread / 4, centres[-1] + spread / 4]
-    scales = spread * 2.0 ** np.arange(-5, 2)
-    curves = np.arcsinh((knots - centres[:, None, None]) / scales[:, None])
-    curves = curves.reshape(-1, len(knots))
-    curves -= (curves @ share)[:, None]
-    return curves[np.argmax(curves @ (share * normal) / np.sqrt(curves**2 @ share))]

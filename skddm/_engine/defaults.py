@@ -31,13 +31,15 @@ def _by_rows(shape: Shape, *steps: tuple[int, float]) -> float:
 
 
 def n_members(parameters: SharedParameters, shape: Shape) -> int:
+    if parameters.bijection == "dense":
+        return 1
     rule = round(_by_rows(shape, (3000, 4), (6000, 3), (12_000, 2), (60_000, 1)))
     # The Gaussians carry a wide table, and a member costs in step with its width.
     return int(_chosen(parameters.n_members, min(rule, max(1, 256 // shape.n_columns))))
 
 
 def validation_fraction(parameters: SharedParameters, shape: Shape) -> float:
-    rule = min(_by_rows(shape, (300, 0.2), (3000, 0.1)), 1000 / shape.n_rows)
+    rule = min(_by_rows(shape, (100, 0.2), (500, 0.1), (3000, 0.08)), 1000 / shape.n_rows)
     return float(
         _chosen(
             parameters.validation_fraction, max(rule, min(0.01, 5000 / shape.n_rows))
@@ -77,7 +79,7 @@ def plan(
     round_steps = max(6, round(steps / _ROUNDS))
     if deadline is not None:
         effort *= _BUDGETED_EFFORT
-    dropout = _by_rows(shape, (1000, 0.3), (5000, 0.15), (20_000, 0.03), (50_000, 0))
+    dropout = _by_rows(shape, (1000, 0.4), (5000, 0.2), (20_000, 0.03), (50_000, 0))
     return Plan(
         n_rounds=math.ceil(effort * steps / round_steps),
         round_steps=round_steps,

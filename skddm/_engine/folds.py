@@ -15,6 +15,12 @@ def column_hashes(values: np.ndarray) -> np.ndarray:
     return (mixed ^ (mixed >> np.uint64(29))) * (salt | np.uint64(1))
 
 
+def number_groups(hashes: np.ndarray) -> np.ndarray:
+    """Number the distinct rows in order of appearance, which units do not change."""
+    _, first, group = np.unique(hashes, return_index=True, return_inverse=True)
+    return first.argsort().argsort()[group]
+
+
 def repeats_are_chance(sample: np.ndarray, discrete: bool) -> bool:
     """Tell whether equal rows are what coarse columns give, rather than copies.
 

@@ -29,7 +29,7 @@ class SharedParameters:
     condition_penalty: float = 0.0
     marginal_penalty: float = 0.0
     dependence_penalty: float = 0.0
-    learning_rate: float = 0.012
+    learning_rate: float = 0.02
     batch_size: int | str = "auto"
     max_iter: int = 1000
     max_time: float | None = None
@@ -65,6 +65,11 @@ class SharedParameters:
     def _check_parameters(self) -> None:
         for name, accepted in self._ranges.items():
             accepted.check(name, getattr(self, name))
+        if self.bijection == "dense" and self.n_members not in ("auto", 1):
+            raise ValueError(
+                f"n_members={self.n_members} needs bijection='autoregressive': an "
+                "average of dense models is no bijection. Leave it at 'auto'."
+            )
         for name in PENALTIES:
             if getattr(self, name) and self.bijection != "dense":
                 raise ValueError(

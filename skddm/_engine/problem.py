@@ -18,7 +18,8 @@ from .._core.registry import BIJECTIONS
 from .._core.training import Outcome, train
 from . import defaults
 from .checks import check_device, check_weights, make_generator
-from .folds import assign_folds, column_hashes, repeats_are_chance
+from .folds import assign_folds, column_hashes, number_groups, repeats_are_chance
+from .limits import check_dense_table
 from .model import TableModel, encode_rows
 from .parameters import SharedParameters
 
@@ -149,10 +150,9 @@ class Problem:
         if not repeats_are_chance(source.values(self._start_rows), discrete):
             parts = spans(n_rows, max(1, 2**20 // n_columns))
             hashes = [column_hashes(source.values(groups[p])).sum(1) for p in parts]
-            groups = np.unique(np.concatenate(hashes), return_inverse=True)[1]
-        own = np.bincount(groups[self._start_rows], weights[self._start_rows], n_rows)[
-            groups
-        ]
+            groups = number_groups(np.concatenate(hashes))
+        self._start_groups = groups[self._start_rows]
+        own = np.bincount(self._start_groups, weights[self._start_rows], n_rows)[groups]
         fraction = defaults.validation_fraction(self.parameters, self.shape)
         folds = np.full(n_rows, TRAIN, np.int8)
         if not (extra := len(source.extra)):
@@ -181,6 +181,10 @@ class Problem:
             memberships = memberships * (
                 soft if soft.ndim == 2 else soft == np.c_[:n_classes]
             )
+        # Copies of a row enter as one heavier row, to be left out together.
+        _, first, group = np.unique(self._start_groups, True, True)
+        index = index[first]
+        memberships = np.array([np.bincount(group, row) for row in memberships])
         settings = {**self.settings, "n_classes": n_classes, **settings}
         encoding = source.encoding
         axes = Axes(
@@ -311,7 +315,11 @@ def _read(
     extra = (
         np.empty((0, n_columns)) if X_val is None else schema.read(schema.check(X_val))
     )
-    return Source(schema, encoding, device, table, rows, cache, extra), weights
+    source = Source(schema, encoding, device, table, rows, cache, extra)
+    settings = vars(parameters) if previous is None else previous.bijection.settings
+    if not BIJECTIONS[settings["bijection"]].conditions:
+        check_dense_table(schema, source.values, source.n_rows + len(extra))
+    return source, weights
 
 
 def _train_group(*arguments: Any, show: bool) -> Outcome:
