@@ -3,18 +3,22 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from numbers import Real
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy.special import log_expit, log_ndtr, ndtri_exp
+import torch
 from sklearn.base import DensityMixin, OneToOneFeatureMixin, TransformerMixin
-from sklearn.utils import Tags, check_array
+from sklearn.utils import Bunch, Tags, check_array
 from sklearn.utils.validation import check_is_fitted
 
+from ._core.latents import LATENTS, Latent, latent_of
 from ._engine.base import BaseDDM
-from ._engine.checks import COUNT, make_generator, weighted_mean
+from ._engine.checks import COUNT, Range, make_generator, one_of, weighted_mean
+from ._engine.limits import check_conditionals
 from ._engine.model import TableModel
 from ._engine.problem import Problem
+from ._entropy import split_entropy
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -38,12 +42,15 @@ class DDMDensity(OneToOneFeatureMixin, TransformerMixin, DensityMixin, BaseDDM):
         dict with a ``"step"``, a list of ``"atoms"`` or both.
     bijection : {"autoregressive", "dense"}, default="autoregressive"
         The family of the map. ``"dense"`` is the stack of square layers of Rippel
-        and Adams; it takes the penalties, but no categories, gaps or ``given``.
+        and Adams; it takes the penalties, but no categories, gaps or ``given``. It
+        has one member, and ignores `width`, `n_logistics`, `dropout` and
+        `mask_fraction`.
     width : int or "auto", default="auto"
         Units in each hidden layer of the autoregressive network. Every ``"auto"``
         is a rule of the numbers of rows and columns.
     depth : int, default=2
-        Residual layers after the first.
+        Residual layers after the first. The dense bijection has ``4 * depth + 2``
+        square layers.
     n_logistics : int or "auto", default="auto"
         Logistic components in a column's conditional, under each of three warps.
     n_members : int or "auto", default="auto"
@@ -63,7 +70,7 @@ class DDMDensity(OneToOneFeatureMixin, TransformerMixin, DensityMixin, BaseDDM):
         Weight of the latents' divergence from their target. Dense bijection only.
     dependence_penalty : float, default=0.0
         Weight of the dependence between latents. Dense bijection only.
-    learning_rate : float, default=0.012
+    learning_rate : float, default=0.02
         The peak step size.
     batch_size : int or "auto", default="auto"
         Rows in a training step.
@@ -79,8 +86,8 @@ class DDMDensity(OneToOneFeatureMixin, TransformerMixin, DensityMixin, BaseDDM):
     n_iter_no_change : int, default=5
         Rounds without a better validation score after which a member stops.
     warm_start : bool, default=False
-        Continue from the fitted model, keeping its architecture and its reading
-        of the columns.
+        Continue from the fitted model, keeping its architecture, its latents,
+        its penalties and its reading of the columns.
     device : str, default="cpu"
         ``"cpu"``, ``"cuda"`` or ``"cuda:N"``.
     n_jobs : int, default=None
@@ -90,6 +97,15 @@ class DDMDensity(OneToOneFeatureMixin, TransformerMixin, DensityMixin, BaseDDM):
         cuts in.
     verbose : int, default=0
         If positive, show a progress bar.
+    latent : {"normal", "uniform", "logistic", "laplace", "beta"}, default="normal"
+        The distribution of each latent, in the standard form of `scipy.stats`. It
+        changes the density only under the dense bijection.
+    sparsity : float, default=0.1
+        The mean of a ``"beta"`` latent. At 0.1, most units of a row are near 0 and
+        a few are near 1.
+    concentration : float, default=0.5
+        The sum of a ``"beta"`` latent's two shape parameters, at most 10. Up to 1
+        the density is U-shaped, and the lower, the closer units are to 0 and 1.
 
     Attributes
     ----------
@@ -123,6 +139,17 @@ class DDMDensity(OneToOneFeatureMixin, TransformerMixin, DensityMixin, BaseDDM):
     (5, 4)
     """
 
+    latent: str = "normal"
+    sparsity: float = 0.1
+    concentration: float = 0.5
+
+    _ranges: ClassVar[dict[str, Range]] = {
+        **BaseDDM._ranges,
+        "latent": one_of(*LATENTS),
+        "sparsity": Range(Real, 1e-4, 0.9999, "[]"),
+        "concentration": Range(Real, 0.01, 10, "[]"),
+    }
+
     def fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, X_val: Any = None
     ) -> Self:
@@ -146,8 +173,20 @@ class DDMDensity(OneToOneFeatureMixin, TransformerMixin, DensityMixin, BaseDDM):
         """
         with self._fitting(X) as previous:
             problem = Problem(self, X, sample_weight, X_val=X_val, previous=previous)
-            self._keep(problem, *problem.train(previous or problem.start()))
+            self._keep(problem, *problem.train(previous or self._start(problem)))
         return self
+
+    def _start(self, problem: Problem) -> TableModel:
+        return problem.start(
+            latent=self.latent,
+            sparsity=float(self.sparsity),
+            concentration=float(self.concentration),
+        )
+
+    def _target(self) -> Latent:
+        """Return the fitted model's target marginal."""
+        check_is_fitted(self)
+        return latent_of(self._model.bijection.settings)
 
     def score_samples(self, X: Any, given: Any = None) -> np.ndarray:
         """Return the log density of each row's observed cells.
@@ -181,6 +220,8 @@ class DDMDensity(OneToOneFeatureMixin, TransformerMixin, DensityMixin, BaseDDM):
         terms : ndarray of shape (n_samples, n_features)
             Each row sums to `score_samples`. Missing and given cells are 0.
         """
+        check_is_fitted(self)
+        check_conditionals(self._model.bijection, "score_features")
         return self._map(partial(TableModel.cell_scores, given=self._given(given)), X)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
@@ -242,10 +283,9 @@ class DDMDensity(OneToOneFeatureMixin, TransformerMixin, DensityMixin, BaseDDM):
         -------
         Z : ndarray of shape (n_samples, n_features)
             A tied value maps to the middle of its interval, a missing one to NaN.
+            Latents on (0, 1) are always float64, and stay strictly inside it.
         """
-        logits = self._map(TableModel.to_logits, X)
-        latents = np.copysign(ndtri_exp(log_expit(-np.abs(logits))), logits)
-        return latents
+        return self._map(partial(_latents, self._target()), X)
 
     def inverse_transform(self, Z: Any) -> Any:
         """Map latents back to rows.
@@ -260,11 +300,12 @@ class DDMDensity(OneToOneFeatureMixin, TransformerMixin, DensityMixin, BaseDDM):
         X : frame or ndarray of shape (n_samples, n_features)
             Of the kind and dtypes seen in `fit`.
         """
-        check_is_fitted(self)
-        if hasattr(Z, "columns"):
-            self._check_names(Z, reset=False) if hasattr(
-                self, "feature_names_in_"
-            ) else None
+        logits = self._target().to_logits(self._check_latents(Z))
+        return self._model.schema.write(self._model.from_logits(logits))
+
+    def _check_latents(self, Z: Any) -> np.ndarray:
+        if hasattr(Z, "columns") and hasattr(self, "feature_names_in_"):
+            self._check_names(Z, reset=False)
         Z = check_array(
             Z, dtype=np.float64, ensure_all_finite="allow-nan", input_name="Z"
         )
@@ -272,8 +313,65 @@ class DDMDensity(OneToOneFeatureMixin, TransformerMixin, DensityMixin, BaseDDM):
             raise ValueError(
                 f"Z has {Z.shape[1]} columns, but the model has {self.n_features_in_}."
             )
-        logits = log_ndtr(Z) - log_ndtr(-Z)
-        return self._model.schema.write(self._model.from_logits(logits))
+        if self._target().bounded and ((Z < 0) | (Z > 1)).any():
+            raise ValueError("Z holds values outside [0, 1], the latents' support.")
+        return Z
+
+    def entropy(
+        self, X: Any, *, entropy_lower_bound: float | None = None, random_state: Any = 0
+    ) -> Bunch:
+        """Estimate the entropy of the data, and split it over the latent space.
+
+        The dependence between latents is measured by fitting a second model to
+        them, so this takes about as long as a small fit.
+
+        Parameters
+        ----------
+        X : frame or array-like of shape (n_samples, n_features)
+            At least 20 complete rows that the model did not train on.
+        entropy_lower_bound : float, default=None
+            A value that the entropy is known to exceed, in nats. It bounds the
+            total correlation from above.
+        random_state : int, RandomState or Generator, default=0
+            Fixes the second model, and the spread of ties over their intervals.
+
+        Returns
+        -------
+        report : Bunch
+            In nats, in the units of `X`. Bounds hold up to sampling error.
+
+            marginal_entropies : ndarray of shape (n_features,)
+                An estimate of each latent's differential entropy.
+            total_correlation : float
+                An estimate of the dependence between latents. It misses what the
+                second model cannot learn from `X`, so it errs low.
+            total_correlation_bounds : tuple of float
+                The second model's gain less two standard errors, and
+                ``upper_bound - entropy_lower_bound`` or infinity.
+            log_jacobian : float
+                The mean log determinant of the map from latents to rows.
+            entropy : float
+                The estimate: the sum of ``marginal_entropies``, minus
+                ``total_correlation``, plus ``log_jacobian``.
+            upper_bound : float
+                The same without ``total_correlation``.
+            cross_entropy : float
+                ``-score(X)``, also an upper bound.
+            standard_error : float
+                The sampling error of ``entropy``.
+        """
+        table, random = self._table(X), make_generator(random_state)
+        Range(Real, ends="()", options=(None,)).check(
+            "entropy_lower_bound", entropy_lower_bound
+        )
+        second = DDMDensity(
+            column_types="continuous",
+            n_members=1,
+            mask_fraction=0.0,
+            device=str(self._model.bijection.device),
+            random_state=int(random.integers(2**31)),
+        )
+        return split_entropy(self._model, table, second, random, entropy_lower_bound)
 
     def _given(self, given: Any) -> list[int]:
         check_is_fitted(self)
@@ -297,7 +395,7 @@ class DDMDensity(OneToOneFeatureMixin, TransformerMixin, DensityMixin, BaseDDM):
             values[k] = schema.read_value(k, value)
         unseen = (schema.n_categories > 0) & (values == schema.n_categories)
         outside = np.isneginf(self._model.encoding.encode(values[None]).offset[0])
-        for k in np.flatnonzero(unseen | outside):
+        for k in np.flatnonzero(unseen | outside).tolist():
             cause = "not a category seen in fit" if unseen[k] else "outside its bounds"
             raise ValueError(
                 f"The given value of column {schema.names[k]!r} is {cause}."
@@ -307,5 +405,15 @@ class DDMDensity(OneToOneFeatureMixin, TransformerMixin, DensityMixin, BaseDDM):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.estimator_type = "density_estimator"
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        if self.latent not in ("uniform", "beta"):
+            tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def _latents(
+    target: Latent, model: TableModel, values: np.ndarray, dtype: torch.dtype
+) -> np.ndarray:
+    logits = model.to_logits(values, dtype)
+    latents = target.from_logits(logits.astype(np.float64))
+    # In float32, a latent on (0, 1) would often round to an end.
+    return latents if target.bounded else latents.astype(logits.dtype)

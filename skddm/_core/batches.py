@@ -27,7 +27,8 @@ class TrainingSet(NamedTuple):
         The member that validates on the row instead of training, or `TRAIN`
         or `VALIDATE`.
     own : ndarray
-        The weight that the row and its copies had in `Bijection.start`.
+        The weight that the row and its copies had in `Bijection.start`. After a
+        start from responsibilities it has shape (rows, classes).
     labels : ndarray or None
         Classes, or responsibilities of shape (rows, classes) to draw them from.
     foreign : ndarray or None
@@ -92,6 +93,8 @@ class Batches:
     def block(self, index: np.ndarray, mask_fraction: float = 0.0) -> Block:
         data, device = self._data, self._model.device
         rows = data.read(index)._replace(labels=self._labels(index))
+        if rows.upper is not None and not self._model.conditions:
+            rows = rows.spread(self._random)
         if mask_fraction:
             rows = split_columns(
                 rows, mask_fraction, self._model.n_classes, self._random
@@ -101,14 +104,19 @@ class Batches:
             as_tensor(data.folds[index], device),
         )
         if self.copies == 1 or data.foreign is None:
+            if own.ndim == 2 and rows.labels is not None:
+                own = own.gather(1, rows.labels[:, None]).flatten()
             return Block(
                 self._model.prepare(rows, torch.float32, own), folds, None, None
             )
         labels = self._with_rivals(rows)
         copies = torch.arange(len(index), device=device).repeat_interleave(self.copies)
         rows = take(rows, copies)._replace(labels=labels.flatten())
-        # A row left no trace in its rivals' statistics.
-        own = torch.nn.functional.pad(own[:, None], (0, self.copies - 1)).flatten()
+        if own.ndim == 2:
+            own = own.gather(1, labels).flatten()
+        else:
+            # A row left no trace in its rivals' statistics.
+            own = torch.nn.functional.pad(own[:, None], (0, self.copies - 1)).flatten()
         return Block(
             self._model.prepare(rows, torch.float32, own),
             folds,

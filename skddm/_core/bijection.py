@@ -119,9 +119,12 @@ class Bijection(ABC):
         return {}
 
     def training_terms(
-        self, parameters: Parameters, batch: Any, dropout: Dropout | None
+        self, parameters: Parameters, batch: Any, dropout: Dropout | None, copies: int
     ) -> tuple[Tensor, Tensor | None]:
-        """Return `member_terms` and each member's penalty, if there is one."""
+        """Return `member_terms` and each member's penalty, if there is one.
+
+        Each row comes ``copies`` times: in its own class, then in its rivals.
+        """
         return self.member_terms(parameters, batch, dropout), None
 
     def terms(self, rows: Rows, dtype: torch.dtype) -> Tensor:

@@ -31,16 +31,25 @@ class Rows(NamedTuple):
         None if every cell is scored.
     labels : Tensor of shape (rows,), int64, or None
         The class that each row is conditioned on; None for a single class.
+    levels : Tensor of shape (columns, rows), float64, or None
+        Where in its interval each cell lies, as a share of the interval's mass,
+        for a bijection that scores points only.
     """
 
     lower: Tensor
     upper: Tensor | None = None
     roles: Tensor | None = None
     labels: Tensor | None = None
+    levels: Tensor | None = None
 
     @property
     def size(self) -> int:
         return self.lower.shape[-1]
+
+    def spread(self, random: np.random.Generator) -> "Rows":
+        """Draw uniform `levels`."""
+        levels = random.uniform(1e-12, 1, tuple(self.lower.shape))
+        return self._replace(levels=as_tensor(levels, self.lower.device))
 
 
 class Axes(NamedTuple):

@@ -14,7 +14,8 @@ def objective(
     dropout: Dropout | None = None,
 ) -> Tensor:
     """Return what training maximises, in nats, of shape (members, rows)."""
-    terms, penalty = model.training_terms(parameters, block.batch, dropout)
+    copies = 1 if block.log_priors is None else block.log_priors.shape[1]
+    terms, penalty = model.training_terms(parameters, block.batch, dropout, copies)
     scores = terms.sum(1)
     if block.log_priors is not None and block.foreign is not None:
         scores = scores.view(len(scores), *block.log_priors.shape)

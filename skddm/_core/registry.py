@@ -2,5 +2,9 @@
 
 from .autoregressive import Autoregressive
 from .bijection import Bijection
+from .dense import Dense
 
-BIJECTIONS: dict[str, type[Bijection]] = {"autoregressive": Autoregressive}
+BIJECTIONS: dict[str, type[Bijection]] = {
+    "autoregressive": Autoregressive,
+    "dense": Dense,
+}

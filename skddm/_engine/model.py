@@ -14,6 +14,7 @@ from .._core.bijection import Bijection
 from .._core.data import ABSENT, GIVEN, SCORED, Rows, as_tensor, isolated, spans
 from .._core.registry import BIJECTIONS
 from .checks import is_present
+from .limits import check_complete, check_conditionals
 
 
 def encode_rows(
@@ -98,6 +99,10 @@ class TableModel:
     def _rows(
         self, values: np.ndarray, labels: Any = None, given: Sequence[int] = ()
     ) -> tuple[Rows, Cells]:
+        if len(given):
+            check_conditionals(self.bijection, "given")
+        if not self.bijection.conditions:
+            check_complete(self.schema, np.isnan(values))
         rows, cells = encode_rows(self.encoding, values, self.bijection.device, given)
         return self._in_class(rows, labels), cells
 
@@ -110,7 +115,8 @@ class TableModel:
     def _in_units(self, terms: Tensor, cells: Cells) -> np.ndarray:
         """Turn the core's (..., columns, rows) into scores of (..., rows, columns)."""
         scores = terms.mT.cpu().numpy() + cells.offset
-        if cells.stray.any():
+        # Without conditionals a term is a share of the whole row's, so it stays.
+        if cells.stray.any() and self.bijection.conditions:
             scores = np.where(cells.stray, cells.offset, scores)
         return scores
 
@@ -210,6 +216,10 @@ class TableModel:
         absent: np.ndarray | None,
     ) -> np.ndarray:
         model = self.bijection
+        if given is not None:
+            check_conditionals(model, "given")
+        if absent is not None and not model.conditions:
+            check_complete(self.schema, absent)
         values = np.empty((n_rows, model.n_columns))
         patterned = (given is not None and given.ndim == 2) or (
             absent is not None and absent.any()

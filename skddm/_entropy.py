@@ -1,0 +1,152 @@
+"""Split the entropy of held-out rows over a model's latent space."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import stats
+from scipy.special import digamma, log_expit
+from sklearn.base import clone
+from sklearn.utils import Bunch
+
+from ._columns import Table
+from ._core.latents import latent_of
+from ._engine.model import TableModel, encode_rows
+
+MIN_ROWS = 20
+# The second model reads at most this many rows.
+_SECOND_ROWS = 20_000
+
+
+def split_entropy(
+    model: TableModel,
+    table: Table,
+    second: Any,
+    random: np.random.Generator,
+    lower_bound: float | None,
+) -> Bunch:
+    """Return the report of `DDMDensity.entropy`; ``second`` is an unfitted density."""
+    scores = model.map(model.row_scores, table).astype(np.float64)
+    _check_scores(scores)
+    logits, spread_scores = spread_logits(model, table, random)
+    _check_complete(model, logits)
+    own_terms = -latent_of(model.bijection.settings).log_pdf(logits).mean(0)
+    marginal_entropies = own_terms - _divergences(logits)
+    log_jacobian = float(-spread_scores.mean() - own_terms.sum())
+    upper_bound = float(marginal_entropies.sum()) + log_jacobian
+    chosen = random.permutation(len(logits))[:_SECOND_ROWS]
+    gains = _gains(second, logits[chosen])
+    total_correlation = max(0.0, float(gains.mean()))
+    # Each row's share in the estimate; the marginals' shares vary far less.
+    shares = spread_scores.copy()
+    shares[chosen] += (gains - gains.mean()) * len(shares) / len(chosen)
+    return Bunch(
+        marginal_entropies=marginal_entropies,
+        total_correlation=total_correlation,
+        total_correlation_bounds=(
+            max(0.0, float(gains.mean() - 2 * stats.sem(gains))),
+            math.inf if lower_bound is None else max(0.0, upper_bound - lower_bound),
+        ),
+        log_jacobian=log_jacobian,
+        entropy=upper_bound - total_correlation,
+        upper_bound=upper_bound,
+        cross_entropy=float(-scores.mean()),
+        standard_error=float(stats.sem(shares)),
+    )
+
+
+def _check_scores(scores: np.ndarray) -> None:
+    if len(scores) < MIN_ROWS:
+        raise ValueError(f"entropy needs at least {MIN_ROWS} rows; got {len(scores)}.")
+    for row in np.flatnonzero(np.isneginf(scores)):
+        raise ValueError(
+            f"Row {row} of X is outside the bounds, where the model has no density. "
+            "Drop such rows, or fit with wider bounds."
+        )
+
+
+def _check_complete(model: TableModel, logits: np.ndarray) -> None:
+    for k in np.flatnonzero(np.isnan(logits).any(0)):
+        raise ValueError(
+            f"entropy needs complete rows, but column {model.schema.names[k]!r} has "
+            "missing values (NaN). Drop those rows."
+        )
+
+
+def spread_logits(
+    model: TableModel, table: Table, random: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Draw a point in each tied cell, and return the points' logits and row scores."""
+    both = model.map(partial(_spread_chunk, model, random), table)
+    return both[:, :-1], both[:, -1]
+
+
+def _spread_chunk(
+    model: TableModel, random: np.random.Generator, values: np.ndarray, _: torch.dtype
+) -> np.ndarray:
+    bijection, dtype = model.bijection, torch.float64
+    rows, cells = encode_rows(model.encoding, values, bijection.device)
+    rows = rows.spread(random)
+    assert rows.levels is not None
+    logits, terms, levels = (
+        tensor.T.cpu().numpy()
+        for tensor in (
+            bijection.to_logits(rows, dtype),
+            bijection.terms(rows, dtype),
+            rows.levels,
+        )
+    )
+    scores = (terms + cells.offset).sum(1)
+    if bijection.conditions:
+        tied = (cells.upper > cells.lower) | (model.schema.n_categories > 0)
+        logits[tied] = _within(logits[tied], terms[tied], levels[tied])
+        scores = np.where(cells.stray, cells.offset, terms + cells.offset).sum(1)
+    return np.c_[np.where(np.isnan(values), np.nan, logits), scores]
+
+
+def _within(middle: np.ndarray, log_mass: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """Move logits from the middle of their cells' mass to the given levels of it."""
+
+    def log_tail(logits: np.ndarray, shift: np.ndarray) -> np.ndarray:
+        tail = log_expit(logits)
+        return tail + np.log1p(shift * np.exp(np.minimum(log_mass - tail, math.log(2))))
+
+    return log_tail(middle, levels - 0.5) - log_tail(-middle, 0.5 - levels)
+
+
+def _divergences(logits: np.ndarray) -> np.ndarray:
+    """Estimate each latent's KL divergence from its target, by Vasicek's spacings.
+
+    It is minus the entropy of the CDF values. What the estimator gives on average
+    for uniform values is known exactly, and is taken off.
+    """
+    n = len(logits)
+    window = round(math.sqrt(n))
+    # Rows that repeat or saturate would leave a spacing of zero.
+    levels = np.sort(np.exp(log_expit(logits)), axis=0) + 1e-13 * np.c_[:n]
+    entropies = stats.differential_entropy(
+        levels, window_length=window, method="vasicek"
+    )
+    rank = np.arange(n)
+    gaps = np.minimum(rank + window, n - 1) - np.maximum(rank - window, 0)
+    uniform = digamma(gaps).mean() - digamma(n + 1) + math.log(n / (2 * window))
+    return np.maximum(uniform - entropies, 0.0)
+
+
+def normal_scores(logits: np.ndarray) -> np.ndarray:
+    """Make each column normal by its ranks, which keeps only the dependence."""
+    return stats.norm.ppf((stats.rankdata(logits, axis=0) - 0.5) / len(logits))
+
+
+def _gains(second: Any, logits: np.ndarray) -> np.ndarray:
+    """Return what a model of the other half of the rows gains over independence."""
+    gains = np.zeros(len(logits))
+    if logits.shape[1] > 1:
+        scores = normal_scores(logits)
+        even = np.arange(len(scores)) % 2 == 0
+        for half in even, ~even:
+            gains[half] = clone(second).fit(scores[~half]).score_samples(scores[half])
+        gains -= stats.norm.logpdf(scores).sum(1)
+    return gains
