@@ -199,7 +199,7 @@ class Autoregressive(Bijection):
         if own is not None:
             slope *= (-self.warps.optimism * (own > 0)).exp()
         keep = self._numeric
-        residual, slope = residual[:, keep], slope.mul_(scale)[:, keep]
+        residual, slope = residual[:, keep], (slope * scale)[:, keep]
         if half is None or rows.upper is None:
             targets = point_targets(residual, slope, dtype)
         else:

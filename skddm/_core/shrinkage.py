@@ -1,5 +1,7 @@
 """Fit the shrunk Gaussians whose conditionals the network corrects."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -21,7 +23,7 @@ def fit_gaussians(
     """
     weights = memberships.sum(0)
     if roles is not None:
-        x = _fill_gaps(x, roles, weights)
+        x = fill_gaps(x, roles, weights)
     # A tied cell is known only to its interval, which bounds how sharp a
     # conditional can usefully be.
     blur = x.new_zeros(x.shape[:2])
@@ -33,9 +35,7 @@ def fit_gaussians(
     centred = [x[..., rows] - mean for rows, mean in zip(used, means, strict=True)]
     shares = [share[rows] for rows, share in zip(used, memberships, strict=True)]
     # Leaving a row out also moves its class's mean away from it.
-    pulls = [
-        share / total for share, total in zip(shares, totals, strict=True)
-    ]
+    pulls = [share / total for share, total in zip(shares, totals, strict=True)]
     classes = list(zip(centred, shares, pulls, strict=True))
     everything = (torch.cat(part, -1) for part in (centred, shares, pulls))
     pooled = _shrink(*everything, blur, torch.eye(x.shape[1]).to(x), _RIDGES)
@@ -63,7 +63,9 @@ def _shrink(
     some = slice(None, None, max(1, len(shares) // 1000))
     centred, shares, pulls = centred[..., some], shares[some], pulls[some]
     best: list[Tensor] = []
-    for ridge in ridges:
+    # A handful of rows lie near a plane by chance, even when left out in turn.
+    least = min(3 * math.exp(2 - len(shares)), ridges[-1])
+    for ridge in (ridge for ridge in ridges if ridge >= least):
         covariance = (scatter + ridge * target) / (1 + ridge)
         whitener = inverse_factor(covariance)
         diagonal = whitener.diagonal(dim1=1, dim2=2)
@@ -84,7 +86,7 @@ def _shrink(
     return tuple(best[1:])
 
 
-def _fill_gaps(x: Tensor, roles: Tensor, weights: Tensor) -> Tensor:
+def fill_gaps(x: Tensor, roles: Tensor, weights: Tensor) -> Tensor:
     """Fill absent cells by stochastic EM, one Gibbs sweep per estimate."""
     absent = roles == ABSENT
     columns = absent.any(1).nonzero()[:, 0].tolist()

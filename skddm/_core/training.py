@@ -12,9 +12,9 @@ from torch import Tensor
 from .batches import Batches, Block, TrainingSet
 from .bijection import Bijection, to_arrays
 from .data import as_tensor, isolated, spans
-from .network import Parameters
 from .objective import objective
 from .optimizer import Soap
+from .stopping import Keeper
 
 _BLOCK_VALUES = 2**23
 _WARM_UP_STEPS = 10
@@ -45,8 +45,8 @@ class Plan:
 class Outcome(NamedTuple):
     """The kept parameters, and for each round and member the mean objective.
 
-    The curves start with the untrained model. They are NaN once a member has
-    stopped, and ``validation`` is NaN throughout if there are no held-out rows.
+    The curves are NaN once a member has stopped, and ``validation`` is NaN
+    throughout if there are no held-out rows.
     """
 
     parameters: dict[str, np.ndarray]
@@ -69,20 +69,39 @@ def train(
     """
     with isolated(model.device, gradients=True):
         run = _Run(model, data, members, plan)
-        keeper = _Keeper(model, data, members, plan, run.average)
-        training = [np.full(len(members), np.nan)]
-        while run.progress < 1 and keeper.active.any():
-            training.append(np.where(keeper.active, run.round(), np.nan))
-            keeper.update(run.average)
-            run.reserve = keeper.seconds
+        keepers = [
+            Keeper(
+                model,
+                {name: value[i : i + 1] for name, value in run.average.items()},
+                data,
+                data.held_out(member),
+                Batches(model, data, plan.n_rivals, plan.seed + 1),
+                plan.patience,
+            )
+            for i, member in enumerate(members)
+        ]
+        training: list[np.ndarray] = []
+        validation, floor, any_diverged = [], None, False
+        while any(active := [k.active for k in keepers]) and (
+            run.progress < 1 or not training
+        ):
+            scores, began = run.round(), time.time()
+            # Divergence leaves no batch of a round near the untrained model.
+            floor = scores[0] - model.n_columns if floor is None else floor
+            diverged = ~(scores[len(scores) // 2 :].max(0) > floor) & active
+            any_diverged |= bool(diverged.any())
+            training.append(np.where(active, scores.mean(0), np.nan))
+            validation.append(list(map(Keeper.update, keepers, diverged)))
+            run.reserve = time.time() - began
             if report is not None:
                 report(min(run.progress, 1.0))
+        kept = [keeper.result() for keeper in keepers]
         return Outcome(
-            keeper.parameters(),
+            to_arrays({name: torch.cat([k[name] for k in kept]) for name in kept[0]}),
             np.array(training),
-            np.array(keeper.curve),
-            stalled=not keeper.active.any(),
-            diverged=keeper.diverged,
+            np.array(validation),
+            stalled=not any(active),
+            diverged=any_diverged,
         )
 
 
@@ -118,7 +137,7 @@ class _Run:
         )
 
     def round(self) -> np.ndarray:
-        """Take the steps of one round, and return each member's mean objective."""
+        """Take the steps of one round, and return their objectives, (steps, members)."""
         plan, scores = self._plan, []
         step_values = plan.batch_size * self._batches.copies * self._model.row_size
         for steps in spans(plan.round_steps, max(1, _BLOCK_VALUES // step_values)):
@@ -130,7 +149,7 @@ class _Run:
                     break
             if self.progress >= 1:
                 break
-        return torch.stack(scores).mean(0).cpu().numpy()
+        return torch.stack(scores).cpu().numpy()
 
     def _step(self, block: Block) -> Tensor:
         scores = objective(
@@ -169,78 +188,3 @@ class _Dropout:
             self._pool = as_tensor(pool, x.device, x.dtype)
         start = self._random.integers(size)
         return x * self._pool[:, start : start + size].view_as(x)
-
-
-class _Keeper:
-    """Scores each member on its held-out rows, and remembers its best round."""
-
-    def __init__(
-        self,
-        model: Bijection,
-        data: TrainingSet,
-        members: list[int],
-        plan: Plan,
-        start: Parameters,
-    ) -> None:
-        self._model, self._patience = model, plan.patience
-        self._first = {name: p.clone() for name, p in start.items()}
-        self._best = {name: p.clone() for name, p in start.items()}
-        self._blocks, self._weights = [], []
-        for member in members:
-            batches = Batches(model, data, plan.n_rivals, plan.seed + 1)
-            rows = data.held_out(member)
-            parts = spans(len(rows), max(1, model.chunk_size // batches.copies))
-            self._blocks.append([batches.block(rows[part]) for part in parts])
-            self._weights.append(data.weights[rows] / data.weights[rows].sum())
-        self._first_rows = [self._score(i, start) for i in range(len(members))]
-        self._best_rows = list(self._first_rows)
-        self.best_scores = np.array(
-            [self._mean(i, r) for i, r in enumerate(self._best_rows)]
-        )
-        self.curve = [self.best_scores.copy()]
-        self._waited = np.zeros(len(members), int)
-        self.diverged, self.seconds = False, 0.0
-
-    @property
-    def active(self) -> np.ndarray:
-        return self._waited < self._patience
-
-    def _score(self, i: int, parameters: Parameters) -> np.ndarray:
-        member = {name: p[i : i + 1] for name, p in parameters.items()}
-        with torch.no_grad():
-            scores = [objective(self._model, member, b)[0] for b in self._blocks[i]]
-        return torch.cat(scores).double().cpu().numpy() if scores else np.zeros(0)
-
-    def _mean(self, i: int, rows: np.ndarray) -> float:
-        return float(self._weights[i] @ rows) if len(rows) else np.nan
-
-    def update(self, parameters: Parameters) -> None:
-        began, scores = time.time(), np.full(len(self._waited), np.nan)
-        for i in np.flatnonzero(self.active).tolist():
-            rows = self._score(i, parameters)
-            scores[i] = self._mean(i, rows)
-            self._waited[i] += 1
-            if scores[i] > self.best_scores[i] or not len(rows):
-                self.best_scores[i], self._best_rows[i], self._waited[i] = (
-                    scores[i],
-                    rows,
-                    0,
-                )
-                for name, best in self._best.items():
-                    best[i] = parameters[name][i]
-            else:
-                # Overfitting spoils a few rows; divergence spoils most.
-                loss = np.median(self._first_rows[i] - rows) / self._model.n_columns
-                self.diverged |= not (loss < 2 and np.isfinite(scores[i]))
-        self.curve.append(scores)
-        self.seconds = time.time() - began
-
-    def parameters(self) -> dict[str, np.ndarray]:
-        """Return each member's best, or its start if chance explains the gain."""
-        for i, weights in enumerate(self._weights):
-            gains = self._best_rows[i] - self._first_rows[i]
-            gain = weights @ gains
-            if gain < np.sqrt(weights**2 @ (gains - gain) ** 2) or 0 < len(gains) < 4:
-                for name, best in self._best.items():
-                    best[i] = self._first[name][i]
-        return to_arrays(self._best)

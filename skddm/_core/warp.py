@@ -48,6 +48,7 @@ class Warps(NamedTuple):
         if len(outside[0]):
             tail = step[:, *outside]
             step[:, *outside] = tail.abs().log1p().copysign(tail)
+            slope = slope.clone()
             slope[:, *outside] /= 1 + tail.abs()
         return step.add_(self.values[:, columns].gather(2, start.expand(shape))), slope
 

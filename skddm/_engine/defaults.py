@@ -39,7 +39,9 @@ def n_members(parameters: SharedParameters, shape: Shape) -> int:
 
 
 def validation_fraction(parameters: SharedParameters, shape: Shape) -> float:
-    rule = min(_by_rows(shape, (100, 0.2), (500, 0.1), (3000, 0.08)), 1000 / shape.n_rows)
+    rule = min(
+        _by_rows(shape, (100, 0.2), (500, 0.1), (3000, 0.08)), 1000 / shape.n_rows
+    )
     return float(
         _chosen(
             parameters.validation_fraction, max(rule, min(0.01, 5000 / shape.n_rows))
@@ -79,7 +81,8 @@ def plan(
     round_steps = max(6, round(steps / _ROUNDS))
     if deadline is not None:
         effort *= _BUDGETED_EFFORT
-    dropout = _by_rows(shape, (1000, 0.4), (5000, 0.2), (20_000, 0.03), (50_000, 0))
+    per_column = Shape(shape.n_rows // shape.n_columns + 1, 1)
+    dropout = _by_rows(per_column, (40, 0.4), (300, 0.2), (800, 0.07), (3000, 0))
     return Plan(
         n_rounds=math.ceil(effort * steps / round_steps),
         round_steps=round_steps,

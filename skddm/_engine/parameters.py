@@ -34,7 +34,7 @@ class SharedParameters:
     max_iter: int = 1000
     max_time: float | None = None
     validation_fraction: float | str = "auto"
-    n_iter_no_change: int = 5
+    n_iter_no_change: int = 4
     warm_start: bool = False
     device: str = "cpu"
     n_jobs: int | None = None

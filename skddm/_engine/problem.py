@@ -249,13 +249,13 @@ class Problem:
             name: np.concatenate([outcome.parameters[name] for outcome in outcomes])
             for name in outcomes[0].parameters
         }
-        training = _mean_curve([outcome.training for outcome in outcomes])[1:]
+        training = _mean_curve([outcome.training for outcome in outcomes])
         stalled = all(outcome.stalled for outcome in outcomes)
         finished = len(training) == plan.n_rounds
         diverged = any(outcome.diverged for outcome in outcomes)
         history = History(
             training,
-            _mean_curve([outcome.validation for outcome in outcomes])[1:],
+            _mean_curve([outcome.validation for outcome in outcomes]),
             converged=(stalled or (finished and not capped)) and not diverged,
             cut_by_max_iter=capped and finished and not stalled,
             diverged=diverged,

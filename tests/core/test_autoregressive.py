@@ -1,0 +1,55 @@
+import numpy as np
+import torch
+from numpy.testing import assert_allclose
+from scipy import differentiate, stats
+from torch.nn.functional import logsigmoid
+
+from skddm import DDMDensity
+from skddm._core.data import Rows
+from skddm._core.gaussian import inverse_factor, leave_out
+
+
+def fitted(rng):
+    X = rng.normal(size=(500, 3))
+    X[:, 1:] += np.c_[X[:, 0] ** 2, np.sin(2 * X[:, 1])] * 2
+    return X, DDMDensity(random_state=0).fit(X)
+
+
+def test_the_log_determinant_is_autograds(rng):
+    bijection = fitted(rng)[1]._model.bijection
+    for row in torch.tensor(rng.normal(size=(4, 3)) * [[1], [1], [2], [20]]):
+
+        def logits(x):
+            return bijection.to_logits(Rows(x[:, None]), torch.float64)[:, 0]
+
+        jacobian, z = torch.autograd.functional.jacobian(logits, row), logits(row)
+        assert not jacobian.triu(1).any()
+        assert jacobian.tril(-1).any()
+        expected = (logsigmoid(z) + logsigmoid(-z)).sum() + jacobian.slogdet()[1]
+        terms = bijection.terms(Rows(row[:, None]), torch.float64)
+        assert_allclose(terms.sum(), expected, rtol=1e-8)
+
+
+def test_scores_are_the_change_of_variables_of_transform(rng):
+    X, model = fitted(rng)
+    for row in X[:3] + 0.0123:
+
+        def latents(x):
+            return model.transform(x.reshape(3, -1).T).T.reshape(x.shape)
+
+        jacobian = differentiate.jacobian(latents, row, initial_step=1e-5, maxiter=1).df
+        expected = (
+            stats.norm.logpdf(latents(row)).sum() + np.linalg.slogdet(jacobian)[1]
+        )
+        assert_allclose(model.score_samples([row]), expected, atol=1e-5)
+
+
+def test_leave_out_equals_refitting_without_the_row(rng):
+    X = rng.normal(size=(30, 4)) @ rng.normal(size=(4, 4))
+    centred = torch.tensor(X - X.mean(0)).T[None]
+    whitener = inverse_factor(centred @ centred.mT / 30)
+    share = torch.tensor(1 / 30, dtype=torch.float64)
+    errors = leave_out(whitener @ centred, share, share, None)[0, 3] / whitener[0, 3, 3]
+    design = np.c_[np.ones(30), X[:, :3]]
+    coefficients = np.linalg.lstsq(design[1:], X[1:, 3])[0]
+    assert_allclose(errors[0], X[0, 3] - design[0] @ coefficients)
