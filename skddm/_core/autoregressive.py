@@ -79,7 +79,11 @@ class Autoregressive(Bijection):
             "features": np.repeat(order + 1, N_FEATURES),
             "one_hot": np.repeat(order + 1, sizes),
             "label": np.zeros(self.n_classes * (self.n_classes > 1), int),
-            "context": np.zeros(N_CONTEXT * self.n_columns + sizes.sum(), int),
+            # Only later columns learn that one is absent. Were earlier ones told,
+            # the joint would be that of the complete training rows alone.
+            "context": np.r_[
+                np.zeros(N_CONTEXT * self.n_columns + sizes.sum(), int), order + 1
+            ],
         }
         outputs = {
             "mixture": np.repeat(order[sizes == 0], math.prod(self.head_shape)),
@@ -177,10 +181,11 @@ class Autoregressive(Bijection):
             given, absent = ((rows.roles == role).to(dtype) for role in (GIVEN, ABSENT))
             features *= 1 - absent[:, None]
             features[:, -N_WARPS:] *= 1 - given[:, None]
-            context = context_features(features, given, absent)
+            context = context_features(features, given)
             if one_hot is not None:
                 known = one_hot * given[categories.columns][categories.owner]
                 context = torch.cat([context, known])
+            context = torch.cat([context, absent])
         flat = features.flatten(0, 1)
         return {
             "features": flat,

@@ -10,7 +10,7 @@ from .mixture import Targets
 from .warp import LINEAR, N_WARPS, QUANTILE, Warps
 
 N_FEATURES = 4 + N_WARPS
-N_CONTEXT = 4
+N_CONTEXT = 3
 _FREQUENCY = 3.0
 # In units of the residual: the width that stands for a point, and infinity.
 _POINT, _FAR = 1e-9, 1e12
@@ -49,9 +49,9 @@ def column_features(x: Tensor, residual: Tensor, dtype: torch.dtype) -> Tensor:
     return features
 
 
-def context_features(features: Tensor, given: Tensor, absent: Tensor) -> Tensor:
-    """Return what every unit may know: the given values, and who is given or absent."""
-    return torch.cat([features[:, 0] * given, features[:, 1] * given, given, absent])
+def context_features(features: Tensor, given: Tensor) -> Tensor:
+    """Return what every unit may know: the given values, and who is given."""
+    return torch.cat([features[:, 0] * given, features[:, 1] * given, given])
 
 
 def point_targets(residual: Tensor, slope: Tensor, dtype: torch.dtype) -> Targets:
