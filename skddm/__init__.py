@@ -2,5 +2,7 @@
 
 from ._classifier import DDMClassifier
 from ._density import DDMDensity
+from ._imputer import DDMImputer
+from ._outliers import DDMOutlierDetector
 
-__all__ = ["DDMClassifier", "DDMDensity"]
+__all__ = ["DDMClassifier", "DDMDensity", "DDMImputer", "DDMOutlierDetector"]

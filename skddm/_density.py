@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from ._core.latents import LATENTS, Latent, latent_of
 from ._engine.base import BaseDDM
 from ._engine.checks import COUNT, Range, make_generator, one_of, weighted_mean
+from ._engine.conditioning import draw_missing
 from ._engine.limits import check_conditionals
 from ._engine.model import TableModel
 from ._engine.problem import Problem
@@ -79,12 +80,12 @@ class DDMDensity(OneToOneFeatureMixin, TransformerMixin, DensityMixin, BaseDDM):
         validation; the default plan has about 32.
     max_time : float, default=None
         Seconds for the whole fit. Training is planned to use them, and ends
-        sooner only if the validation score stops improving.
+        sooner if the validation score falls, or at 16 times the default length.
     validation_fraction : float or "auto", default="auto"
         Share of the rows that each member validates on, unless ``X_val`` is
         given. At 0 the whole plan runs and its last model is kept.
-    n_iter_no_change : int, default=5
-        Rounds without a better validation score after which a member stops.
+    n_iter_no_change : int, default=4
+        Rounds clearly behind its best validation score after which a member stops.
     warm_start : bool, default=False
         Continue from the fitted model, keeping its architecture, its latents,
         its penalties and its reading of the columns.
@@ -122,6 +123,8 @@ class DDMDensity(OneToOneFeatureMixin, TransformerMixin, DensityMixin, BaseDDM):
         masked rows take part, so compare its trend, not its level.
     validation_score_ : ndarray of shape (n_iter_,)
         Mean objective of a member on its validation rows, in nats.
+    n_samples_seen_ : int
+        Rows of non-zero weight passed to the fits that made this model.
     n_features_in_ : int
         Number of columns seen in `fit`.
     feature_names_in_ : ndarray of shape (n_features_in_,)
@@ -258,7 +261,8 @@ class DDMDensity(OneToOneFeatureMixin, TransformerMixin, DensityMixin, BaseDDM):
         random_state : int, RandomState or Generator, default=None
             Fixes the draw. With None, every call differs.
         given : dict, default=None
-            Maps columns to values that every row holds. The others are drawn.
+            Maps columns to values that every row holds. The others are drawn,
+            from 32 candidates a row that are weighted by the joint density.
 
         Returns
         -------
@@ -269,7 +273,10 @@ class DDMDensity(OneToOneFeatureMixin, TransformerMixin, DensityMixin, BaseDDM):
         COUNT.check("n_samples", n_samples)
         model, random = self._model, make_generator(random_state)
         known = None if given is None else self._given_values(given)
-        return model.schema.write(model.sample(n_samples, random, given=known))
+        if known is None:
+            return model.schema.write(model.sample(n_samples, random))
+        rows = np.broadcast_to(known, (n_samples, len(known)))
+        return model.schema.write(draw_missing(model, rows, random))
 
     def transform(self, X: Any) -> np.ndarray:
         """Map rows to their latents.

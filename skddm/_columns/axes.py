@@ -156,8 +156,10 @@ def _stray_score(layout: Layout, k: Array, distance: Array) -> Array:
     """Spread the reserved mass as 1 / (scale + distance)**2 beside the support."""
     log_scale = np.log(layout.scale[k])
     log_distance = np.log(np.minimum(distance, np.finfo(np.float64).max))
+    # One over the scale, in the units that the layout's offsets score in.
+    height = (layout.offset - layout.log_kept + np.log(layout.slope))[k]
     # Beside an atom, the density stays below its probability whatever the units.
-    height = np.where(layout.n_atoms[k] > 0, np.minimum(-log_scale, 0), -log_scale)
+    height = np.where(layout.n_atoms[k] > 0, np.minimum(height, 0), height)
     height -= np.log(2 * np.maximum(layout.n_atoms[k], 1))
     return (
         layout.log_reserved[k] + height - 2 * np.logaddexp(0, log_distance - log_scale)

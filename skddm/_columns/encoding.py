@@ -178,6 +178,23 @@ class Encoding:
         """
         return axes.decode(self._layout.select(columns), axis)
 
+    def nearest(self, values: Array) -> Array:
+        """Move values to the closest that lattices, atoms and ends allow."""
+        cells = self.encode(values)
+        return self.decode(cells.lower / 2 + cells.upper / 2)
+
+    def on_atom(self, values: Array) -> Array:
+        """Mark the values that are atoms."""
+        hit = np.zeros(values.shape, dtype=bool)
+        for atom, reach in zip(self._layout.atom, self._layout.atom_reach, strict=True):
+            hit |= (np.abs(values - atom) <= reach) & np.isfinite(atom)
+        return hit
+
+    def without_units(self) -> "Encoding":
+        """Return the encoding whose densities are per scale of each column."""
+        offset = self._layout.offset + np.log(self._layout.scale)
+        return Encoding(replace(self._layout, offset=offset), self._support)
+
     def describe(self, schema: Schema) -> dict[Any, dict[str, Any]]:
         """Tell how each column was read.
 

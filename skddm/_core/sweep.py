@@ -1,5 +1,6 @@
 """Run the autoregressive bijection towards the data, one column at a time."""
 
+from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
@@ -59,8 +60,9 @@ def sweep(model: "Autoregressive", rows: Rows, snap: Snap, rule: Rule) -> Tensor
             heads = outputs["mixture"].unflatten(1, model.head_shape)
             position = rule.number(k, heads, base)
         _put(result[k], position, scored)
-        cell = snap(k, position) if model.axes.tied[k] else (position[None], None)
-        x = warp_cells(model.warps, *cell, slice(k, k + 1)).centre
+        tied = model.axes.tied[k]
+        lower, upper = snap(k, position) if tied else (position[None], None)
+        x = warp_cells(model.warps, lower, upper, slice(k, k + 1)).centre
         if size:
             x *= position < size
         residual = (x - base.mean[:, None]).div_(base.deviation[:, None])
@@ -73,30 +75,67 @@ def _put(target: Tensor, value: Tensor, where: Tensor | None) -> None:
     target.copy_(value if where is None else torch.where(where, value, target))
 
 
-class Draw:
+class _Choose(ABC):
     """Pick a member, then a component, then a value: no root finding."""
 
-    dtype = torch.float32
+    def __init__(self, model: "Autoregressive") -> None:
+        self._warps = model.warps
 
-    def __init__(self, model: "Autoregressive", generator: torch.Generator) -> None:
-        self._warps, self._generator = model.warps, generator
+    @abstractmethod
+    def _choices(self, column: int, like: Tensor) -> Tensor:
+        """Return uniforms for the member and the component, of shape (2, rows)."""
 
-    def _pick_member(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
-        uniform = outputs.new_empty((3, outputs.shape[-1]))
-        uniform.uniform_(generator=self._generator)
+    @abstractmethod
+    def _level(self, column: int, like: Tensor) -> Tensor:
+        """Return a uniform for the quantile within the component."""
+
+    def _pick_member(self, column: int, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        uniform = self._choices(column, outputs)
         member = (uniform[0] * len(outputs)).long().clamp_(max=len(outputs) - 1)
         return outputs.gather(0, member.expand(1, *outputs.shape[1:]))[0], uniform[1]
 
     def number(self, column: int, heads: Tensor, base: Conditional) -> Tensor:
-        heads, uniform = self._pick_member(heads)
+        heads, uniform = self._pick_member(column, heads)
         # Double precision here keeps the tails, and keeps draws distinct.
-        level = torch.empty_like(base.mean[0]).uniform_(generator=self._generator)
+        level = self._level(column, base.mean[0])
         residual, warp = mixture.draw(heads, uniform, level)
         values = torch.addcmul(base.mean, base.deviation, residual)
         return self._warps.inverse(values.gather(0, warp[None])[0], warp, column)
 
     def category(self, column: int, logits: Tensor) -> Tensor:
-        return mixture.choose(*self._pick_member(logits))
+        return mixture.choose(*self._pick_member(column, logits))
+
+
+class Draw(_Choose):
+    """Choose by fresh uniforms from a generator."""
+
+    dtype = torch.float32
+
+    def __init__(self, model: "Autoregressive", generator: torch.Generator) -> None:
+        super().__init__(model)
+        self._generator = generator
+
+    def _choices(self, column: int, like: Tensor) -> Tensor:
+        return like.new_empty((2, like.shape[-1])).uniform_(generator=self._generator)
+
+    def _level(self, column: int, like: Tensor) -> Tensor:
+        return torch.empty_like(like).uniform_(generator=self._generator)
+
+
+class Replay(_Choose):
+    """Choose by the caller's uniforms, of shape (3, columns, rows)."""
+
+    def __init__(
+        self, model: "Autoregressive", uniforms: Tensor, dtype: torch.dtype
+    ) -> None:
+        super().__init__(model)
+        self._uniforms, self.dtype = uniforms, dtype
+
+    def _choices(self, column: int, like: Tensor) -> Tensor:
+        return self._uniforms[:2, column].to(like)
+
+    def _level(self, column: int, like: Tensor) -> Tensor:
+        return self._uniforms[2, column]
 
 
 class Invert:

@@ -187,7 +187,7 @@ class TableModel:
 
         def invert(rows: Rows, part: slice) -> Tensor:
             targets = as_tensor(logits[part].T, model.device).nan_to_num_(0.0)
-            return model.from_logits(targets.clamp_(-1e12, 1e12), rows, self._snap)
+            return model.from_logits(targets.clamp_(-1e12, 1e12), rows, self.snap)
 
         return self._generate(invert, len(logits), None, None, np.isnan(logits))
 
@@ -203,7 +203,7 @@ class TableModel:
         generator.manual_seed(int(random.integers(2**63)))
 
         def draw(rows: Rows, _: slice) -> Tensor:
-            return self.bijection.sample(rows, self._snap, generator)
+            return self.bijection.sample(rows, self.snap, generator)
 
         return self._generate(draw, n_samples, labels, given, None)
 
@@ -249,7 +249,8 @@ class TableModel:
             values[absent] = np.nan
         return values
 
-    def _snap(self, column: int, position: Tensor) -> tuple[Tensor, Tensor]:
+    def snap(self, column: int, position: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the intervals around positions on one column's axis."""
         only = slice(column, column + 1)
         values = self.encoding.decode(position.cpu().numpy()[:, None], only)
         cells = self.encoding.encode(values, only)

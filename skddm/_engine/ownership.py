@@ -1,5 +1,6 @@
 """Labelled held-out rows, and the p-values of belonging to a class that they give."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -48,7 +49,7 @@ def draw_held_out(
     assert data.labels is not None
     held = np.flatnonzero(data.folds != TRAIN)
     draws = [
-        _resample(held[data.labels[held] == label], data.weights, random)
+        resample(held[data.labels[held] == label], data.weights, random, _KEPT_ROWS)
         for label in np.unique(data.labels[held])
     ]
     index = random.permutation(np.concatenate([held[:0], *draws]))
@@ -57,13 +58,13 @@ def draw_held_out(
     return HeldOut(source.values(index), data.labels[index], members, data.own[index])
 
 
-def _resample(
-    rows: np.ndarray, weights: np.ndarray, random: np.random.Generator
+def resample(
+    rows: np.ndarray, weights: np.ndarray, random: np.random.Generator, most: int
 ) -> np.ndarray:
     """Draw the effective number of rows; under equal weights, each row once."""
     rows = random.permutation(rows)
     shares = weights[rows] / weights[rows].sum()
-    size = min(round(1 / (shares @ shares)), _KEPT_ROWS)
+    size = min(round(1 / (shares @ shares)), most)
     return rows[np.searchsorted(shares.cumsum(), (np.arange(size) + 0.5) / size)]
 
 
@@ -132,9 +133,16 @@ class Ownership(NamedTuple):
 
 
 def _reference_scores(model: TableModel, rows: HeldOut) -> np.ndarray:
-    scores = rows.scores(model, rows.labels)
+    return reference_scores(model, rows, lambda held: held.scores(model, held.labels))
+
+
+def reference_scores(
+    model: TableModel, rows: HeldOut, score: Callable[[HeldOut], np.ndarray]
+) -> np.ndarray:
+    """Score held-out rows so that a new row that equals one ranks at or above it."""
+    scores = score(rows)
     if (model.encoding.tied | (model.schema.n_categories > 0)).all():
         # A new row can equal a held-out one here, and must not rank below it.
-        as_new = rows._replace(own=0 * rows.own).scores(model, rows.labels)
+        as_new = score(rows._replace(own=0 * rows.own))
         scores = np.minimum(scores, as_new)
     return scores - _TIE

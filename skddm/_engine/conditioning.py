@@ -1,0 +1,134 @@
+"""Fill cells from the joint density, by weighing draws of the learned conditionals.
+
+The conditionals are learned from a share of the rows, and agree with the joint
+only roughly. So each row gets a fixed number of candidates from them, weighted by
+the ratio of the joint to the density that they were drawn from.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.special import softmax
+from scipy.stats import qmc
+
+from .._core.autoregressive import Autoregressive
+from .._core.data import GIVEN, SCORED, as_tensor, isolated, spans
+from .._core.sweep import Replay, sweep
+from .limits import check_conditionals
+from .model import TableModel, encode_rows
+
+# A mean rests on at least this many effective candidates.
+_FEWEST_EFFECTIVE = 4
+_POWERS = np.array([1, 0.7, 0.5, 0.35, 0.25, 0.15, 0.08, 0.03, 0])
+
+
+class Candidates(NamedTuple):
+    """Completed rows, of shape (rows, draws, columns), and their log weights."""
+
+    values: np.ndarray
+    log_weights: np.ndarray
+
+
+def draw_missing(
+    model: TableModel,
+    known: np.ndarray,
+    random: np.random.Generator,
+    n_draws: int = 32,
+) -> np.ndarray:
+    """Return a copy of ``known`` with a draw in place of each NaN."""
+    check_conditionals(model.bijection, "given")
+    result = np.array(known, order="C")
+    for rows in _gappy_blocks(model, known, n_draws):
+        uniforms = random.random((len(rows), n_draws, known.shape[1], 3))
+        values, log_weights = _propose(model, known[rows], uniforms, torch.float32)
+        chosen = (log_weights + random.gumbel(size=log_weights.shape)).argmax(1)
+        result[rows] = values[np.arange(len(rows)), chosen]
+    return result
+
+
+def expect_missing(
+    model: TableModel, known: np.ndarray, dtype: torch.dtype, seed: int, n_draws: int
+) -> np.ndarray:
+    """Return a copy of ``known`` with a mean or a likeliest category for each NaN.
+
+    All rows share their uniforms, so none depends on another or on chance.
+    """
+    result, n_columns = np.array(known), known.shape[1]
+    points = qmc.Sobol(3 * n_columns, rng=seed).random_base2((n_draws - 1).bit_length())
+    for rows in _gappy_blocks(model, known, n_draws):
+        uniforms = np.tile(
+            points[:n_draws].reshape(-1, n_columns, 3), (len(rows), 1, 1, 1)
+        )
+        candidates = _propose(model, known[rows], uniforms, dtype)
+        typical = model.encoding.nearest(_mean(model, candidates))
+        for k in np.flatnonzero(model.schema.n_categories).tolist():
+            typical[:, k] = _mode(candidates, k)
+        result[rows] = np.where(np.isnan(known[rows]), typical, known[rows])
+    return result
+
+
+def _network(model: TableModel) -> Autoregressive:
+    assert isinstance(model.bijection, Autoregressive)
+    return model.bijection
+
+
+def _gappy_blocks(
+    model: TableModel, known: np.ndarray, n_draws: int
+) -> list[np.ndarray]:
+    rows = np.flatnonzero(np.isnan(known).any(1))
+    size = max(1, model.bijection.chunk_size // n_draws)
+    size = min(size, model.bijection.sweep_size(patterned=True))
+    return [rows[part] for part in spans(len(rows), size)]
+
+
+def _propose(
+    model: TableModel, known: np.ndarray, uniforms: np.ndarray, dtype: torch.dtype
+) -> Candidates:
+    """Complete each row once for each of its (draws, columns, 3) uniforms."""
+    network, device = _network(model), model.bijection.device
+    shape = uniforms.shape[:3]
+    copies = known.repeat(shape[1], axis=0)
+    missing = np.isnan(copies)
+    roles = as_tensor(np.where(missing, SCORED, GIVEN).T, device, torch.uint8)
+    with isolated(device):
+        rule = Replay(
+            network, as_tensor(uniforms.reshape(-1, shape[2], 3).T, device), dtype
+        )
+        rows = encode_rows(model.encoding, copies, device)[0]._replace(roles=roles)
+        positions = sweep(network, rows, model.snap, rule).T.cpu().numpy()
+        values = np.where(missing, model.encoding.decode(positions), copies)
+        rows = encode_rows(model.encoding, values, device)[0]
+        joint = network.terms(rows, dtype).double().sum(0)
+        proposal = network.terms(rows._replace(roles=roles), dtype).double().sum(0)
+    return Candidates(
+        values.reshape(shape), (joint - proposal).cpu().numpy().reshape(shape[:2])
+    )
+
+
+def _mean(model: TableModel, candidates: Candidates) -> np.ndarray:
+    """Average candidates, whose tails may be too heavy to have a mean.
+
+    They are clipped to the training range, widened to hold most of a row's own.
+    """
+    knots = _network(model).warps.knots[:, [0, -1]]
+    low, high = model.encoding.decode(knots.T.cpu().numpy())
+    bulk = np.quantile(candidates.values, [0.1, 0.9], axis=1, keepdims=True)
+    values = candidates.values.clip(np.minimum(low, bulk[0]), np.maximum(high, bulk[1]))
+    return (values * _tempered(candidates.log_weights)[..., None]).sum(1)
+
+
+def _tempered(log_weights: np.ndarray) -> np.ndarray:
+    """Flatten the weights of a row just enough that no lone candidate decides."""
+    weights = softmax(_POWERS[:, None, None] * log_weights, axis=2)
+    enough = np.square(weights).sum(2) <= 1 / _FEWEST_EFFECTIVE
+    enough[-1] = True
+    return weights[enough.argmax(0), np.arange(len(log_weights))]
+
+
+def _mode(candidates: Candidates, column: int) -> np.ndarray:
+    codes = candidates.values[..., column].astype(np.intp)
+    votes = np.zeros((len(codes), codes.max() + 1))
+    weights = softmax(candidates.log_weights, axis=1)
+    np.add.at(votes, (np.arange(len(codes))[:, None], codes), weights)
+    return votes.argmax(1)

@@ -1,0 +1,132 @@
+"""The imputer."""
+
+import zlib
+from dataclasses import dataclass
+from functools import partial
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils import Tags
+
+from ._engine.base import BaseDDM
+from ._engine.checks import Range, make_generator, one_of
+from ._engine.conditioning import draw_missing, expect_missing
+from ._engine.model import TableModel
+from ._engine.problem import Problem
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class DDMImputer(OneToOneFeatureMixin, TransformerMixin, BaseDDM):
+    """Fill the gaps of a table from a deep density model of it.
+
+    A gap gets its conditional mean given the row's observed cells, moved to the
+    nearest valid value of a lattice, or its likeliest category. The training
+    rows may have gaps of their own, or none.
+
+    The parameters that are not listed here, and the attributes, are those of
+    `DDMDensity`. `bijection` must be ``"autoregressive"``.
+
+    Parameters
+    ----------
+    sample_posterior : bool, default=False
+        Fill each row with one draw from the conditional distribution of its
+        gaps, which keeps the spread and the relations of the columns. For multiple
+        imputation, fit once and set another `random_state` for each `transform`.
+    n_draws : int, default=64
+        Candidates for each row with gaps. They are drawn from the learned
+        conditional and weighted by the joint density. Time grows in proportion.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skddm import DDMImputer
+    >>> x = np.random.default_rng(0).normal(size=300)
+    >>> imputer = DDMImputer(random_state=0).fit(np.c_[x, 2 * x])
+    >>> imputer.transform([[1.0, np.nan]]).round(1)
+    array([[1., 2.]])
+    """
+
+    sample_posterior: bool = False
+    n_draws: int = 64
+
+    _ranges: ClassVar[dict[str, Range]] = {
+        **BaseDDM._ranges,
+        "bijection": one_of("autoregressive"),
+        "sample_posterior": one_of(False, True),
+        "n_draws": Range(Integral, 1, 4096, "[]"),
+    }
+
+    def fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, X_val: Any = None
+    ) -> Self:
+        """Learn the density of the rows.
+
+        Parameters
+        ----------
+        X : frame or array-like of shape (n_samples, n_features)
+            Training rows. NaN, None and NA are missing cells.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Relative weights. A row of zero weight has no effect at all.
+        X_val : frame or array-like of shape (n_val, n_features), default=None
+            Rows for early stopping, in place of folds of `X`.
+
+        Returns
+        -------
+        self : DDMImputer
+            The fitted estimator.
+        """
+        with self._fitting(X) as previous:
+            problem = Problem(self, X, sample_weight, X_val=X_val, previous=previous)
+            self._keep(problem, *problem.train(previous or problem.start()))
+            self._seed = int(problem.random.integers(2**63))
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """Fill the missing cells.
+
+        Parameters
+        ----------
+        X : frame or array-like of shape (n_samples, n_features)
+            Rows to fill.
+
+        Returns
+        -------
+        filled : frame or ndarray of shape (n_samples, n_features)
+            A copy of `X`, with its index, dtypes and observed cells.
+        """
+        table = self._table(X)
+        model = self._model
+        self._check_parameters()
+        if self.sample_posterior:
+            seed = int(make_generator(self.random_state).integers(2**63))
+            draw = partial(_draw, model, seed, int(self.n_draws))
+            values = model.map(draw, table, self.n_jobs, np.arange(len(table)))
+        else:
+            expect = partial(
+                expect_missing, model, seed=self._seed, n_draws=int(self.n_draws)
+            )
+            values = model.map(expect, table, self.n_jobs)
+        return model.schema.fill(table, values)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def _draw(
+    model: TableModel,
+    seed: int,
+    n_draws: int,
+    values: np.ndarray,
+    _: torch.dtype,
+    positions: np.ndarray,
+) -> np.ndarray:
+    # Other chunks, and other tables under the same seed, get other noise.
+    random = np.random.default_rng([seed, positions[0], zlib.crc32(values.tobytes())])
+    return draw_missing(model, values, random, n_draws)

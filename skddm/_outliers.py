@@ -1,0 +1,251 @@
+"""The outlier detector."""
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import OutlierMixin
+
+from ._core.batches import TRAIN, VALIDATE
+from ._engine import calibration
+from ._engine.base import BaseDDM
+from ._engine.checks import COUNT, Range, one_of
+from ._engine.conditioning import draw_missing
+from ._engine.model import TableModel
+from ._engine.oddness import Oddness
+from ._engine.ownership import HeldOut, draw_held_out, reference_scores, resample
+from ._engine.problem import Problem
+
+_AUTO_LEVEL = 0.05
+_COMPLETIONS = 8
+_SAMPLE_ROWS, _SAMPLE_CELLS = 5000, 2**20
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class DDMOutlierDetector(OutlierMixin, BaseDDM):
+    """Find the rows that a deep density model of a table does not expect.
+
+    A row is judged at three scales: by its likelihood, which sees broken
+    relations and rare categories, and by its distances to a few and to many
+    training rows. Each is standardised on held-out rows, allowing for the row's
+    gaps, and the most alarming one counts. Units do not matter. The fitted
+    detector holds up to 5,000 training rows.
+
+    The parameters and attributes that are not listed here are those of
+    `DDMDensity`. `bijection` must be ``"autoregressive"``, and
+    `validation_fraction` above 0.
+
+    Parameters
+    ----------
+    contamination : float or "auto", default="auto"
+        The share of the training rows that `predict` flags, at most 0.5. With
+        ``"auto"``, it flags about 5% of new rows that are like the training rows.
+
+    Attributes
+    ----------
+    offset_ : float
+        The threshold on `score_samples`, below which a row is an outlier.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skddm import DDMOutlierDetector
+    >>> x, noise = np.random.default_rng(0).normal(size=(2, 300))
+    >>> detector = DDMOutlierDetector(random_state=0).fit(np.c_[x, x + noise / 10])
+    >>> detector.predict([[1.0, 1.0], [1.0, -1.0]])
+    array([ 1, -1])
+    """
+
+    contamination: float | str = "auto"
+
+    _ranges: ClassVar[dict[str, Range]] = {
+        **BaseDDM._ranges,
+        "bijection": one_of("autoregressive"),
+        "validation_fraction": Range(Real, 0, 0.5, "(]", ("auto",)),
+        "contamination": Range(Real, 0, 0.5, "(]", ("auto",)),
+    }
+
+    def fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, X_val: Any = None
+    ) -> Self:
+        """Learn what rows are usual.
+
+        Parameters
+        ----------
+        X : frame or array-like of shape (n_samples, n_features)
+            Training rows, mostly inliers. NaN, None and NA are missing cells.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Relative weights. A row of zero weight has no effect at all.
+        X_val : frame or array-like of shape (n_val, n_features), default=None
+            Rows for early stopping and calibration, in place of folds of `X`.
+
+        Returns
+        -------
+        self : DDMOutlierDetector
+            The fitted estimator.
+        """
+        with self._fitting(X) as previous:
+            problem = Problem(self, X, sample_weight, X_val=X_val, previous=previous)
+            self._keep(problem, *problem.train(previous or problem.start()))
+            self._calibrate(problem)
+            self.offset_ = self._threshold(problem, X)
+        return self
+
+    def _calibrate(self, problem: Problem) -> None:
+        model, rows = self._model, _held_out(problem, self._model)
+        oddness = Oddness.of(model, _sample(problem, model), rows, problem.random)
+        scores = reference_scores(model, rows, oddness.held_out_scores)
+        self._oddness = oddness.to_state()
+        self._references = [
+            np.sort(scores[rows.members == member])
+            for member in range(model.bijection.n_members)
+        ]
+
+    def _threshold(self, problem: Problem, X: Any) -> float:
+        if self.contamination == "auto":
+            held_out = np.sort(np.concatenate(self._references))
+            rank = int(_AUTO_LEVEL * (len(held_out) + 1)) - 1
+            return float(held_out[max(rank, 0)])
+        scores = self.score_samples(X)[problem.kept]
+        weights = problem.data.weights[: len(scores)]
+        order = np.argsort(scores)
+        # The first row whose middle lies past the share is the lowest inlier.
+        middles = (weights[order].cumsum() - weights[order] / 2) / weights.sum()
+        first = np.searchsorted(middles, float(self.contamination))
+        return float(scores[order[max(first - 1, 0) : first + 1]].mean())
+
+    def _member_scores(self, X: Any) -> np.ndarray:
+        table = self._table(X)
+        oddness = Oddness.from_state(self._model, self._oddness)
+        return self._model.map(
+            lambda values, _: oddness.member_scores(values), table, self.n_jobs
+        )
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        """Return how usual each row is. The lower, the more abnormal.
+
+        Parameters
+        ----------
+        X : frame or array-like of shape (n_samples, n_features)
+            Rows to score.
+
+        Returns
+        -------
+        scores : ndarray of shape (n_samples,)
+            At most 0. Down to about -4.6, a score is roughly the logarithm of a
+            p-value. It keeps falling beyond, so it also ranks extreme rows.
+        """
+        return self._member_scores(X).mean(1)
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Return `score_samples` minus `offset_`.
+
+        Parameters
+        ----------
+        X : frame or array-like of shape (n_samples, n_features)
+            Rows to score.
+
+        Returns
+        -------
+        decision : ndarray of shape (n_samples,)
+            Negative for an outlier.
+        """
+        return self.score_samples(X) - self.offset_
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Tell inliers from outliers.
+
+        Parameters
+        ----------
+        X : frame or array-like of shape (n_samples, n_features)
+            Rows to judge.
+
+        Returns
+        -------
+        labels : ndarray of shape (n_samples,)
+            1 for an inlier and -1 for an outlier.
+        """
+        return np.where(self.decision_function(X) < 0, -1, 1)
+
+    def p_values(self, X: Any) -> np.ndarray:
+        """Return the share of held-out rows that are at least as odd as each row.
+
+        Parameters
+        ----------
+        X : frame or array-like of shape (n_samples, n_features)
+            Rows that the detector did not train on.
+
+        Returns
+        -------
+        p_values : ndarray of shape (n_samples,)
+            About uniform for rows like the training rows. With ``n`` held-out
+            rows, at most 2,000, the least is ``1 / (n + 1)``.
+        """
+        scores = self._member_scores(X)
+        return calibration.p_values(self._references, scores)
+
+    def surprise(self, X: Any) -> np.ndarray:
+        """Return how unexpected each cell is, given the rest of its row.
+
+        It takes one pass of the model for each column.
+
+        Parameters
+        ----------
+        X : frame or array-like of shape (n_samples, n_features)
+            Rows to examine.
+
+        Returns
+        -------
+        surprise : ndarray of shape (n_samples, n_features)
+            The nats by which a cell's conditional density is below that of a
+            typical cell of its column. NaN for a missing cell.
+        """
+        table = self._table(X)
+        views = Oddness.from_state(self._model, self._oddness).views
+        return self._model.map(views.surprise, table, self.n_jobs)
+
+    def explain(self, X: Any, n_columns: int = 3) -> np.ndarray:
+        """Name the columns of each row that have the highest `surprise`.
+
+        Parameters
+        ----------
+        X : frame or array-like of shape (n_samples, n_features)
+            Rows to examine.
+        n_columns : int, default=3
+            The most columns to name.
+
+        Returns
+        -------
+        columns : ndarray of object of shape (n_samples, min(n_columns, n_features))
+            Names, or positions for an array, the most surprising first. None
+            follows the last observed cell.
+        """
+        COUNT.check("n_columns", n_columns)
+        surprise = self.surprise(X)
+        order = np.argsort(-surprise, axis=1, kind="stable")[:, :n_columns]
+        order[np.isnan(np.take_along_axis(surprise, order, axis=1))] = -1
+        return np.fromiter([*self._model.schema.names, None], dtype=object)[order]
+
+
+def _held_out(problem: Problem, model: TableModel) -> HeldOut:
+    data = problem.data._replace(labels=np.zeros(len(problem.data.folds), int))
+    if (data.folds == TRAIN).all():
+        # Only copies of one row leave nothing to hold out.
+        data = data._replace(folds=np.full_like(data.folds, VALIDATE))
+    return draw_held_out(
+        problem.source, data, model.bijection.n_members, problem.random
+    )
+
+
+def _sample(problem: Problem, model: TableModel) -> np.ndarray:
+    """Draw training rows as often as they weigh, and complete them."""
+    n_rows, n_columns = problem.shape
+    size = min(_SAMPLE_ROWS, _SAMPLE_CELLS // n_columns)
+    index = resample(np.arange(n_rows), problem.data.weights, problem.random, size)
+    values = problem.source.values(index)
+    gappy = np.isnan(values).any(1)
+    values[gappy] = draw_missing(model, values[gappy], problem.random, _COMPLETIONS)
+    return values
