@@ -1,0 +1,1 @@
+"""A mixture's first responsibilities, and the rounds of EM that follow."""

@@ -1,0 +1,62 @@
+"""Read labels in which -1 marks an unlabelled row."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils import column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+
+UNLABELLED = -1
+
+
+def read_labels(y: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Return the sorted classes, and each row's position in them or `UNLABELLED`."""
+    y = column_or_1d(y, warn=True)
+    if y.dtype.kind in "OUT" and any(_is_text_marker(label) for label in y.tolist()):
+        raise ValueError(
+            "y holds the text '-1', but only the number -1 marks an unlabelled row. "
+            "A list that mixes text and -1 becomes all text: pass "
+            "np.array(y, dtype=object) with the number -1 instead."
+        )
+    try:
+        labelled = np.asarray(y != UNLABELLED)
+        classes, found = np.unique(y[labelled], return_inverse=True)
+    except TypeError:
+        raise ValueError(
+            "y holds missing labels, or labels of several types. Mark an unlabelled "
+            "row with the number -1."
+        ) from None
+    if (classes != classes).any() or None in classes.tolist():
+        raise ValueError("y holds NaN or None. Mark an unlabelled row with -1.")
+    # Repeating the classes spares them the warning for mostly unique labels.
+    check_classification_targets(np.tile(classes, 2))
+    codes = np.full(len(y), UNLABELLED)
+    codes[labelled] = found
+    return classes, codes
+
+
+def _is_text_marker(label: Any) -> bool:
+    return isinstance(label, str) and label == str(UNLABELLED)
+
+
+def codes_in(y: Any, classes: np.ndarray) -> np.ndarray:
+    """Return each row's position in known ``classes``, or `UNLABELLED`."""
+    found, codes = read_labels(y)
+    known = {label: code for code, label in enumerate(classes.tolist())}
+    for label in found.tolist():
+        if label not in known:
+            raise ValueError(f"y holds the label {label!r}, which is not in classes_.")
+    return np.array([*(known[label] for label in found.tolist()), UNLABELLED])[codes]
+
+
+def one_hot(codes: np.ndarray, n_classes: int) -> np.ndarray:
+    """Return indicators of shape (rows, classes), all zero for an unlabelled row."""
+    return (codes[:, None] == np.arange(n_classes)).astype(float)
+
+
+def places_in_class(codes: np.ndarray) -> np.ndarray:
+    """Count, for each row, the earlier rows of its class."""
+    order = np.argsort(codes, kind="stable")
+    places = np.empty(len(codes), int)
+    places[order] = np.arange(len(codes)) - np.searchsorted(codes[order], codes[order])
+    return places

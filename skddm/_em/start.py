@@ -1,0 +1,102 @@
+"""The first responsibilities: guessed on a bounded sample, then extended."""
+
+import numpy as np
+from sklearn.ensemble import ExtraTreesRegressor
+
+from .._core.data import spans
+from .._engine.problem import Problem
+from .clustering import guess_clusters, k_means
+from .labelling import guess_classes
+from .labels import UNLABELLED, one_hot, places_in_class
+from .views import MAX_DIMENSIONS, make_views
+
+_MAX_ROWS = 6000
+_MAX_LABELS = 1000
+# A round of Student-t EM takes rows x components x dimensions ** 2 products.
+_MAX_PRODUCTS = 2e8
+_ROWS_PER_SECOND = 300
+
+
+def first_responsibilities(
+    problem: Problem, codes: np.ndarray, owners: np.ndarray, seconds: float
+) -> np.ndarray:
+    """Return each row's share in each component.
+
+    ``codes`` are the rows' classes and ``owners`` the components'. Without labels,
+    every row is unlabelled and each component is a class. ``seconds`` is the time
+    that the whole run has.
+    """
+    n_classes, labelled = owners.max() + 1, codes != UNLABELLED
+    if len(owners) == 1:
+        return np.ones((len(codes), 1))
+    if labelled.all() and n_classes == len(owners):
+        return one_hot(codes, n_classes)
+    size = _sample_size(problem, len(owners), seconds)
+    rows = _sample(codes, problem.data.weights, size, problem.random)
+    values = problem.source.values(rows)
+    views = make_views(values, problem.source.schema.n_categories)
+    if labelled.any():
+        shares = guess_classes(views, codes[rows], n_classes)
+        shares[labelled[rows]] = one_hot(codes[rows][labelled[rows]], n_classes)
+        shares = _split(shares, owners, views.standard, problem.random)
+    else:
+        shares = guess_clusters(views, n_classes, problem.random)
+    return _extend(problem, rows, values, shares)
+
+
+def _sample_size(problem: Problem, n_components: int, seconds: float) -> int:
+    work = n_components * min(problem.shape.n_columns, MAX_DIMENSIONS) ** 2
+    size = min(_MAX_ROWS, _MAX_PRODUCTS / work, _ROWS_PER_SECOND * seconds)
+    return int(max(size, 300, 20 * n_components))
+
+
+def _sample(
+    codes: np.ndarray, weights: np.ndarray, size: int, random: np.random.Generator
+) -> np.ndarray:
+    """Choose rows about as often as they weigh, and some labels of every class."""
+    order = np.argsort(random.random(len(codes)) / weights)
+    labelled = order[codes[order] != UNLABELLED]
+    turns = np.argsort(places_in_class(codes[labelled]), kind="stable")
+    labelled = labelled[turns[: max(min(_MAX_LABELS, size), 2 * codes.max() + 2)]]
+    # Taking more than the effective number of rows would undo uneven weights.
+    effective = round(weights.sum() ** 2 / (weights @ weights))
+    first = order[: min(size, max(effective, 20))]
+    return np.union1d(labelled, first[codes[first] == UNLABELLED])
+
+
+def _split(
+    shares: np.ndarray,
+    owners: np.ndarray,
+    points: np.ndarray,
+    random: np.random.Generator,
+) -> np.ndarray:
+    """Divide each class among its components, by k-means on its likely rows."""
+    pieces = shares[:, owners]
+    for label in np.flatnonzero(np.bincount(owners) > 1):
+        own = owners == label
+        likely = shares[:, label] >= min(0.5, shares[:, label].max())
+        pieces[np.ix_(likely, own)] *= k_means(points[likely], own.sum(), random)
+        pieces[np.ix_(~likely, own)] /= own.sum()
+    return pieces
+
+
+def _extend(
+    problem: Problem, rows: np.ndarray, values: np.ndarray, shares: np.ndarray
+) -> np.ndarray:
+    """Give the rows outside the sample their shares, by trees: they take any cell."""
+    everyone = np.empty((problem.shape.n_rows, shares.shape[1]))
+    everyone[rows] = shares
+    others = np.setdiff1d(np.arange(len(everyone)), rows, assume_unique=True)
+    if not len(others):
+        return everyone
+    # Trees compute in float32, and are indifferent to a column's scale.
+    low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+    extent = np.where(high > low, high - low, 1.0)
+    seed = problem.random.integers(2**31)
+    forest = ExtraTreesRegressor(
+        32, max_features=0.5, min_samples_leaf=2, random_state=seed
+    ).fit((values - low) / extent, shares)
+    for part in spans(len(others), max(1, 2**20 // values.shape[1])):
+        cells = problem.source.values(others[part]).clip(low, high)
+        everyone[others[part]] = forest.predict((cells - low) / extent)
+    return everyone

@@ -1,0 +1,81 @@
+"""A few rounds of EM for one Student-t in each component."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+
+# What a labelled row weighs, against an unlabelled one.
+_LABEL_WEIGHT = 2.0
+
+
+class Students(NamedTuple):
+    """A family of Student-t mixtures.
+
+    Attributes
+    ----------
+    freedom : float
+        The degrees of freedom.
+    ridge : float
+        Added to every variance.
+    pooling : float
+        The rows for each dimension that the pooled scatter adds to a component's.
+    """
+
+    freedom: float = 5.0
+    ridge: float = 0.02
+    pooling: float = 1.0
+
+    def rounds(
+        self,
+        points: np.ndarray,
+        responsibilities: np.ndarray,
+        known: np.ndarray | None = None,
+    ) -> Iterator[np.ndarray]:
+        """Yield the rows' log probabilities after each round, up to a constant.
+
+        ``known`` holds the indicators of labelled rows. With it the components
+        keep equal weights, since a class that grows would go on growing.
+        """
+        trust = np.ones_like(responsibilities)
+        while True:
+            if known is not None:
+                labelled = known.any(axis=1, keepdims=True)
+                responsibilities = np.where(
+                    labelled, _LABEL_WEIGHT * known, responsibilities
+                )
+            scores, trust = self._step(points, responsibilities, trust)
+            if known is None:
+                scores += np.log(responsibilities.mean(axis=0) + 1e-12)
+            yield scores
+            responsibilities = softmax(scores, axis=1)
+
+    def _step(
+        self, points: np.ndarray, responsibilities: np.ndarray, trust: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        means, scales = self._fit(points, responsibilities, trust)
+        factors = np.linalg.cholesky(scales)
+        distances = np.empty_like(responsibilities)
+        for k, whitener in enumerate(np.linalg.inv(factors)):
+            white = (points - means[k]) @ whitener.T
+            distances[:, k] = np.einsum("ij,ij->i", white, white)
+        power = self.freedom + points.shape[1]
+        volumes = np.log(factors.diagonal(axis1=1, axis2=2)).sum(axis=1)
+        scores = -volumes - power / 2 * np.log1p(distances / self.freedom)
+        return scores, power / (self.freedom + distances)
+
+    def _fit(
+        self, points: np.ndarray, responsibilities: np.ndarray, trust: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        weights, size = responsibilities * trust, points.shape[1]
+        means = weights.T @ points / (weights.sum(axis=0)[:, None] + 1e-12)
+        scatters = np.empty((len(means), size, size))
+        for k, column in enumerate(weights.T):
+            rows = column > 1e-4
+            centred = (points[rows] - means[k]) * np.sqrt(column[rows, None])
+            scatters[k] = centred.T @ centred
+        totals, prior = responsibilities.sum(axis=0), self.pooling * size
+        pooled = scatters.sum(axis=0) / totals.sum()
+        scales = (scatters + prior * pooled) / (totals + prior)[:, None, None]
+        return means, scales + self.ridge * np.eye(size)
