@@ -1,6 +1,9 @@
 """The outlier detector."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from numbers import Real
 from typing import Any, ClassVar, Self
 
@@ -8,17 +11,17 @@ import numpy as np
 from sklearn.base import OutlierMixin
 
 from ._core.batches import TRAIN, VALIDATE
-from ._engine import calibration
 from ._engine.base import BaseDDM
 from ._engine.checks import COUNT, Range, one_of
 from ._engine.conditioning import draw_missing
+from ._engine.folds import column_hashes
 from ._engine.model import TableModel
 from ._engine.oddness import Oddness
-from ._engine.ownership import HeldOut, draw_held_out, reference_scores, resample
+from ._engine.ownership import HeldOut, draw_held_out, resample
 from ._engine.problem import Problem
 
 _AUTO_LEVEL = 0.05
-_COMPLETIONS = 8
+_CANDIDATES = 8
 _SAMPLE_ROWS, _SAMPLE_CELLS = 5000, 2**20
 
 
@@ -28,9 +31,9 @@ class DDMOutlierDetector(OutlierMixin, BaseDDM):
 
     A row is judged at three scales: by its likelihood, which sees broken
     relations and rare categories, and by its distances to a few and to many
-    training rows. Each is standardised on held-out rows, allowing for the row's
-    gaps, and the most alarming one counts. Units do not matter. The fitted
-    detector holds up to 5,000 training rows.
+    training rows. Each is standardised on held-out rows with the same cells
+    hidden, and the most alarming one counts. Units do not matter. The fitted
+    detector holds up to 7,000 training rows.
 
     The parameters and attributes that are not listed here are those of
     `DDMDensity`. `bijection` must be ``"autoregressive"``, and
@@ -90,25 +93,13 @@ class DDMOutlierDetector(OutlierMixin, BaseDDM):
         with self._fitting(X) as previous:
             problem = Problem(self, X, sample_weight, X_val=X_val, previous=previous)
             self._keep(problem, *problem.train(previous or problem.start()))
-            self._calibrate(problem)
+            self._oddness = _fit_oddness(problem, self._model).to_state()
             self.offset_ = self._threshold(problem, X)
         return self
 
-    def _calibrate(self, problem: Problem) -> None:
-        model, rows = self._model, _held_out(problem, self._model)
-        oddness = Oddness.of(model, _sample(problem, model), rows, problem.random)
-        scores = reference_scores(model, rows, oddness.held_out_scores)
-        self._oddness = oddness.to_state()
-        self._references = [
-            np.sort(scores[rows.members == member])
-            for member in range(model.bijection.n_members)
-        ]
-
     def _threshold(self, problem: Problem, X: Any) -> float:
         if self.contamination == "auto":
-            held_out = np.sort(np.concatenate(self._references))
-            rank = int(_AUTO_LEVEL * (len(held_out) + 1)) - 1
-            return float(held_out[max(rank, 0)])
+            return math.log(_AUTO_LEVEL)
         scores = self.score_samples(X)[problem.kept]
         weights = problem.data.weights[: len(scores)]
         order = np.argsort(scores)
@@ -117,12 +108,11 @@ class DDMOutlierDetector(OutlierMixin, BaseDDM):
         first = np.searchsorted(middles, float(self.contamination))
         return float(scores[order[max(first - 1, 0) : first + 1]].mean())
 
-    def _member_scores(self, X: Any) -> np.ndarray:
+    def _ask(self, method: Callable[..., np.ndarray], X: Any) -> np.ndarray:
+        """Run a method of `Oddness` over the chunks of X."""
         table = self._table(X)
         oddness = Oddness.from_state(self._model, self._oddness)
-        return self._model.map(
-            lambda values, _: oddness.member_scores(values), table, self.n_jobs
-        )
+        return self._model.map(partial(method, oddness), table, self.n_jobs)
 
     def score_samples(self, X: Any) -> np.ndarray:
         """Return how usual each row is. The lower, the more abnormal.
@@ -138,7 +128,7 @@ class DDMOutlierDetector(OutlierMixin, BaseDDM):
             At most 0. Down to about -4.6, a score is roughly the logarithm of a
             p-value. It keeps falling beyond, so it also ranks extreme rows.
         """
-        return self._member_scores(X).mean(1)
+        return self._ask(Oddness.log_tails, X)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Return `score_samples` minus `offset_`.
@@ -182,10 +172,10 @@ class DDMOutlierDetector(OutlierMixin, BaseDDM):
         -------
         p_values : ndarray of shape (n_samples,)
             About uniform for rows like the training rows. With ``n`` held-out
-            rows, at most 2,000, the least is ``1 / (n + 1)``.
+            rows, the least is ``1 / (n + 1)``. ``n`` is at most 2,000, or 250 for
+            a row with several gaps in a wide table.
         """
-        scores = self._member_scores(X)
-        return calibration.p_values(self._references, scores)
+        return self._ask(Oddness.p_values, X)
 
     def surprise(self, X: Any) -> np.ndarray:
         """Return how unexpected each cell is, given the rest of its row.
@@ -203,9 +193,7 @@ class DDMOutlierDetector(OutlierMixin, BaseDDM):
             The nats by which a cell's conditional density is below that of a
             typical cell of its column. NaN for a missing cell.
         """
-        table = self._table(X)
-        views = Oddness.from_state(self._model, self._oddness).views
-        return self._model.map(views.surprise, table, self.n_jobs)
+        return self._ask(Oddness.surprise, X)
 
     def explain(self, X: Any, n_columns: int = 3) -> np.ndarray:
         """Name the columns of each row that have the highest `surprise`.
@@ -240,12 +228,20 @@ def _held_out(problem: Problem, model: TableModel) -> HeldOut:
     )
 
 
-def _sample(problem: Problem, model: TableModel) -> np.ndarray:
-    """Draw training rows as often as they weigh, and complete them."""
+def _fit_oddness(problem: Problem, model: TableModel) -> Oddness:
     n_rows, n_columns = problem.shape
     size = min(_SAMPLE_ROWS, _SAMPLE_CELLS // n_columns)
     index = resample(np.arange(n_rows), problem.data.weights, problem.random, size)
-    values = problem.source.values(index)
-    gappy = np.isnan(values).any(1)
-    values[gappy] = draw_missing(model, values[gappy], problem.random, _COMPLETIONS)
-    return values
+    held_out = _held_out(problem, model)
+    values = np.r_[problem.source.values(index), held_out.values]
+    sample, completed = np.split(_complete(model, values, problem.random), [len(index)])
+    return Oddness.of(model, sample, held_out._replace(values=completed))
+
+
+def _complete(
+    model: TableModel, values: np.ndarray, random: np.random.Generator
+) -> np.ndarray:
+    """Draw the missing cells, alike in copies of a row, so that they stay copies."""
+    hashes = column_hashes(values).sum(1)
+    _, first, copy = np.unique(hashes, return_index=True, return_inverse=True)
+    return draw_missing(model, values[first], random, _CANDIDATES)[copy]

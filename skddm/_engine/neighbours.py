@@ -8,7 +8,7 @@ from .._core.data import spans
 from .folds import repeats_are_chance
 
 _COUNTS = (3, 100)
-_BLOCK_CELLS = 2**18
+_BLOCK_CELLS = 2**17
 _FARTHEST = 1e100
 # In standard deviations: no finer detail counts.
 _RESOLUTION = 1e-3
@@ -31,41 +31,39 @@ class Neighbours(NamedTuple):
         sample = sample[:, columns]
         span = np.ptp(sample, axis=0)
         centre, scale = np.median(sample, axis=0), (sample / span).std(0) * span
-        return cls(columns, centre, scale, np.unique((sample - centre) / scale, axis=0))
+        distinct = np.sort(np.unique(sample, axis=0, return_index=True)[1])
+        return cls(columns, centre, scale, (sample[distinct] - centre) / scale)
+
+    def within(self, observed: np.ndarray, n_points: int | None) -> Self:
+        """Keep the columns that a mask marks, and the first points."""
+        kept = observed[self.columns]
+        parts = self.columns, self.centre, self.scale, self.points[:n_points]
+        return type(self)(*(part[..., kept] for part in parts))
 
     def log_distances(self, values: np.ndarray) -> np.ndarray:
-        """Return the log mean distance to a few neighbours and to many, by row.
+        """Return each row's log mean distance to a few neighbours and to many.
 
-        Only observed cells count, and the result is NaN for a row with none. An
-        exact match is skipped, so a training row is judged like a new one.
+        An exact match is skipped, so a training row is judged like a new one.
         """
-        result = np.full((len(values), len(_COUNTS)), np.nan)
+        if not len(self.columns):
+            return np.empty((len(values), 0))
         with np.errstate(over="ignore"):
             x = (values[:, self.columns] - self.centre) / self.scale
-        rows = np.flatnonzero(~np.isnan(x).all(1))
-        powers = np.c_[self.points, self.points**2].T
-        for part in spans(len(rows), max(16, _BLOCK_CELLS // len(self.points))):
-            squares = _squared_distances(x[rows[part]], powers)
-            result[rows[part]] = np.log(_mean_nearest(squares) + _RESOLUTION)
-        return result
+        x = np.c_[x.clip(-_FARTHEST, _FARTHEST), np.ones(len(x))]
+        targets = np.c_[-2 * self.points, np.square(self.points).sum(1)].T
+        parts = spans(len(x), max(16, _BLOCK_CELLS // len(self.points)))
+        distances = np.concatenate([_mean_nearest(x[part], targets) for part in parts])
+        return np.log(distances / np.sqrt(len(self.columns)) + _RESOLUTION)
 
 
-def _squared_distances(x: np.ndarray, powers: np.ndarray) -> np.ndarray:
-    """Return mean squares over the observed cells; infinity for an exact match."""
-    seen = ~np.isnan(x)
-    x = np.where(seen, x.clip(-_FARTHEST, _FARTHEST), 0)
-    count = seen.sum(1, keepdims=True)
-    own = np.square(x).sum(1, keepdims=True) / count
-    squares = (np.c_[-2 * x, seen] / count) @ powers
-    squares += own
+def _mean_nearest(x: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """``x @ targets`` gives the squared distances, less each row's own square."""
+    own = np.square(x[:, :-1]).sum(1, keepdims=True)
+    squares = x @ targets
     # The tolerance admits a float32 copy of a training row.
-    np.putmask(squares, squares <= 1e-11 * (1 + own), np.inf)
-    return squares
-
-
-def _mean_nearest(squares: np.ndarray) -> np.ndarray:
+    np.putmask(squares, squares <= 1e-11 * (1 + own) - own, np.inf)
     most = min(max(_COUNTS), max(1, squares.shape[1] // 4))
     squares.partition(most - 1)
-    nearest = np.sqrt(np.sort(squares[:, :most]))
+    nearest = np.sqrt(np.sort(squares[:, :most]) + own)
     nearest[np.isinf(nearest)] = 0
     return np.column_stack([nearest[:, :count].mean(1) for count in _COUNTS])

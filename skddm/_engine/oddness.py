@@ -1,6 +1,8 @@
 """How odd a row or a cell is, on a scale that units and gaps do not move."""
 
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,141 +11,137 @@ import torch
 from .._core.data import isolated, spans
 from .model import TableModel
 from .neighbours import Neighbours
-from .ownership import HeldOut
+from .ownership import HeldOut, reference_scores
 from .rarity import Rarity
 
-# Masked copies of held-out rows, and the most patterns of gaps among them.
-_MASKED_ROWS, _MAX_PATTERNS = 4096, 512
-_TYPICAL_ROWS = 200
+# A pattern of gaps is calibrated on fewer rows if it has very many like it.
+_FEW_PATTERNS, _RESCORED_ROWS, _RESCORED_POINTS = 100, 250, 1000
+_CACHED_PATTERNS, _TYPICAL_ROWS = 1024, 200
 
 
-@dataclass(frozen=True)
-class Views:
-    """The likelihood, and the distances to training rows.
+@dataclass
+class Oddness:
+    """Judges rows by their likelihood and their distances to training rows.
+
+    Scores of different columns do not compare, so the held-out rows are measured
+    again for each pattern of gaps, with the same cells hidden.
 
     Attributes
     ----------
-    model : TableModel
-        It scores without units.
     shifts : ndarray of shape (columns,)
         Added to the score of a cell that is no atom, so that on average it is the
         log probability of being none. A density then compares with an atom's mass.
-    typical : ndarray of shape (rows, columns)
-        A few complete training rows.
+    rows : HeldOut
+        Complete held-out rows.
+    scales : dict
+        The `Rarity` of some patterns, keyed by the bytes of their masks.
     """
 
     model: TableModel
     shifts: np.ndarray
-    typical: np.ndarray
     neighbours: Neighbours
+    rows: HeldOut
+    scales: dict[bytes, Rarity] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, model: TableModel, sample: np.ndarray) -> Self:
-        """Fit to complete training rows in random order."""
+    def of(cls, model: TableModel, sample: np.ndarray, rows: HeldOut) -> Self:
+        """Fit to complete training rows in random order, and complete held-out ones."""
         model = _without_units(model)
-        with isolated(model.bijection.device):
-            scores = np.concatenate(
-                [
-                    model.cell_scores(sample[part], torch.float32)
-                    for part in spans(len(sample), model.bijection.chunk_size)
-                ]
-            )
-        plain = ~model.encoding.on_atom(sample) & np.isfinite(scores)
-        count = np.maximum(plain.sum(0), 1)
-        shifts = np.log(count / len(sample)) - scores.sum(0, where=plain) / count
-        shifts[~plain.any(0) | plain.all(0)] = 0
         neighbours = Neighbours.of(sample, model.schema.n_categories == 0)
-        return cls(model, shifts, sample[:_TYPICAL_ROWS].copy(), neighbours)
+        oddness = cls(model, _atom_shifts(model, sample), neighbours, rows)
+        oddness._rarity(np.zeros(sample.shape[1], dtype=bool))
+        return oddness
 
-    def _shifts(self, values: np.ndarray) -> np.ndarray:
-        return self.shifts * ~(self.model.encoding.on_atom(values) | np.isnan(values))
+    def log_tails(self, values: np.ndarray, _: torch.dtype) -> np.ndarray:
+        return self._judge(values, Rarity.log_tails)
 
-    def measure(self, values: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        """Extend the model's scores, of (rows, members), to (rows, members, views)."""
-        loss = -scores - self._shifts(values).sum(1, keepdims=True)
-        distances = self.neighbours.log_distances(values)[:, None]
-        return np.dstack([loss, distances.repeat(scores.shape[1], axis=1)])
-
-    def held_out(self, rows: HeldOut) -> np.ndarray:
-        """Measure each row by its own member, to shape (rows, 1, views)."""
-        return self.measure(rows.values, rows.scores(self.model, 0)[:, None])
+    def p_values(self, values: np.ndarray, _: torch.dtype) -> np.ndarray:
+        return self._judge(values, Rarity.p_values)
 
     def surprise(self, values: np.ndarray, dtype: torch.dtype) -> np.ndarray:
         """Return how far each cell, given the rest, scores below a typical one."""
-        rows = np.r_[self.typical, values]
+        rows = np.r_[self.rows.values[:_TYPICAL_ROWS], values]
         scores, columns = self._shifts(rows), np.arange(values.shape[1])
         for k in columns:
             others = np.delete(columns, k).tolist()
             scores[:, k] += self.model.cell_scores(rows, dtype, given=others)[:, k]
-        usual, scores = np.split(scores, [len(self.typical)])
+        usual, scores = np.split(scores, [-len(values)])
         return np.where(np.isnan(values), np.nan, np.median(usual, axis=0) - scores)
 
-
-@dataclass(frozen=True)
-class Oddness:
-    """The views, and the scale that joins them."""
-
-    views: Views
-    rarity: Rarity
-
-    @classmethod
-    def of(
-        cls,
-        model: TableModel,
-        sample: np.ndarray,
-        held_out: HeldOut,
-        random: np.random.Generator,
-    ) -> Self:
-        """Learn the scale from held-out rows, as they are and with more gaps."""
-        views, rows = Views.of(model, sample), _with_masked_copies(held_out, random)
-        measured = views.held_out(rows)[:, 0]
-        return cls(views, Rarity.of(measured, np.isnan(rows.values), sample))
-
-    def member_scores(self, values: np.ndarray) -> np.ndarray:
-        """Return log tail probabilities by each member, of shape (rows, members)."""
+    def _judge(
+        self, values: np.ndarray, verdict: Callable[[Rarity, np.ndarray], np.ndarray]
+    ) -> np.ndarray:
         # Double precision, whatever the input's, keeps tied rows tied.
-        scores = self.views.model.member_scores(values, torch.float64).sum(2)
-        views = self.views.measure(values, scores)
-        return self.rarity.log_tails(views, np.isnan(values))
+        scores = self.model.member_scores(values, torch.float64).sum(2)
+        missing, result = np.isnan(values), np.empty(len(values))
+        packed = np.packbits(missing, axis=1)
+        pattern = np.unique(packed, axis=0, return_inverse=True)[1]
+        for number in range(pattern.max() + 1):
+            rows = np.flatnonzero(pattern == number)
+            views = self._views(values[rows], scores[rows])
+            result[rows] = verdict(self._rarity(missing[rows[0]]), views)
+        return result
 
-    def held_out_scores(self, rows: HeldOut) -> np.ndarray:
-        """Return each row's entry of `member_scores` for its own member, as if new."""
-        views = self.views.held_out(rows)
-        return self.rarity.log_tails(views, np.isnan(rows.values))[:, 0]
+    def _shifts(self, values: np.ndarray) -> np.ndarray:
+        return self.shifts * ~(self.model.encoding.on_atom(values) | np.isnan(values))
+
+    def _views(self, values: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """Extend one pattern's scores, of (rows, members), to (rows, members, views)."""
+        missing = np.isnan(values[0])
+        n_points = _RESCORED_POINTS if _has_many_like_it(missing) else None
+        distances = self.neighbours.within(~missing, n_points).log_distances(values)
+        loss = -scores - self._shifts(values).sum(1, keepdims=True)
+        return np.dstack([loss, distances[:, None].repeat(scores.shape[1], axis=1)])
+
+    def _rarity(self, missing: np.ndarray) -> Rarity:
+        if (key := missing.tobytes()) in self.scales:
+            return self.scales[key]
+        size = _RESCORED_ROWS if _has_many_like_it(missing) else None
+        rows = self.rows.take(slice(size))
+        rows = rows._replace(values=np.where(missing, np.nan, rows.values))
+        views = self._views(rows.values, reference_scores(self.model, rows)[:, None])
+        rarity = Rarity.of(views[:, 0], rows.members)
+        if len(self.scales) < _CACHED_PATTERNS:
+            self.scales[key] = rarity
+        return rarity
 
     def to_state(self) -> dict[str, Any]:
-        """Return everything but the model, as arrays."""
+        """Return everything but the model, as plain values and arrays."""
         return {
-            "shifts": self.views.shifts,
-            "typical": self.views.typical,
-            "neighbours": self.views.neighbours._asdict(),
-            "rarity": self.rarity._asdict(),
+            "shifts": self.shifts,
+            "neighbours": self.neighbours._asdict(),
+            "rows": self.rows._asdict(),
+            "scales": {key: scale._asdict() for key, scale in self.scales.items()},
         }
 
     @classmethod
     def from_state(cls, model: TableModel, state: dict[str, Any]) -> Self:
-        neighbours = Neighbours(**state["neighbours"])
-        views = Views(
-            _without_units(model), state["shifts"], state["typical"], neighbours
+        return cls(
+            _without_units(model),
+            state["shifts"],
+            Neighbours(**state["neighbours"]),
+            HeldOut(**state["rows"]),
+            {key: Rarity(**scale) for key, scale in state["scales"].items()},
         )
-        return cls(views, Rarity(**state["rarity"]))
 
 
 def _without_units(model: TableModel) -> TableModel:
     return replace(model, encoding=model.encoding.without_units())
 
 
-def _with_masked_copies(rows: HeldOut, random: np.random.Generator) -> HeldOut:
-    """Return the rows, repeated to carry weight, then copies with cells hidden."""
-    n_rows, n_columns = rows.values.shape
-    n_masked = min(_MASKED_ROWS, 16 * n_rows)
-    # Each pattern costs a Cholesky factor.
-    n_patterns = int(np.clip(2**31 // n_columns**3, 16, _MAX_PATTERNS))
-    rates = 0.05 + 0.9 * random.random((n_patterns, 1)) ** 1.5
-    patterns = random.random((n_patterns, n_columns)) < rates
-    masked = rows.take(np.arange(n_masked) % n_rows)
-    values = np.where(random.choice(patterns, n_masked), np.nan, masked.values)
-    masked = masked._replace(values=values)
-    masked = masked.take(np.flatnonzero(~np.isnan(values).all(1)))
-    whole = rows.take(np.tile(np.arange(n_rows), -(-n_masked // (3 * n_rows))))
-    return HeldOut(*map(np.concatenate, zip(whole, masked, strict=True)))
+def _has_many_like_it(missing: np.ndarray) -> bool:
+    return math.comb(len(missing), int(missing.sum())) > _FEW_PATTERNS
+
+
+def _atom_shifts(model: TableModel, sample: np.ndarray) -> np.ndarray:
+    plain, shifts = ~model.encoding.on_atom(sample), np.zeros(sample.shape[1])
+    mixed = np.flatnonzero(plain.any(0) & ~plain.all(0))
+    if len(mixed):
+        parts = spans(len(sample), model.bijection.chunk_size)
+        with isolated(model.bijection.device):
+            scores = np.vstack(
+                [model.cell_scores(sample[p], torch.float64) for p in parts]
+            )
+        for k in mixed:
+            shifts[k] = np.log(plain[:, k].mean()) - scores[plain[:, k], k].mean()
+    return shifts

@@ -1,6 +1,5 @@
 """Labelled held-out rows, and the p-values of belonging to a class that they give."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -86,7 +85,7 @@ class Ownership(NamedTuple):
             labels, known = rows.labels[gappy], values[gappy]
             values[gappy] = model.sample(len(known), random, labels, known)
         rows = rows._replace(values=values)
-        return cls(rows, _reference_scores(model, rows))
+        return cls(rows, reference_scores(model, rows))
 
     def to_state(self) -> dict[str, np.ndarray]:
         return {**self.rows._asdict(), "scores": self.scores}
@@ -117,7 +116,7 @@ class Ownership(NamedTuple):
         place = np.arange(len(order)) - np.searchsorted(labels, labels)
         rows = self.rows.take(order[place < _RESCORED_ROWS])
         rows = rows._replace(values=np.where(missing, np.nan, rows.values))
-        return type(self)(rows, _reference_scores(model, rows))
+        return type(self)(rows, reference_scores(model, rows))
 
     def _rank(self, scores: np.ndarray) -> np.ndarray:
         """Turn scores of shape (classes, rows, members) into p-values."""
@@ -132,17 +131,11 @@ class Ownership(NamedTuple):
         return np.column_stack(columns)
 
 
-def _reference_scores(model: TableModel, rows: HeldOut) -> np.ndarray:
-    return reference_scores(model, rows, lambda held: held.scores(model, held.labels))
-
-
-def reference_scores(
-    model: TableModel, rows: HeldOut, score: Callable[[HeldOut], np.ndarray]
-) -> np.ndarray:
+def reference_scores(model: TableModel, rows: HeldOut) -> np.ndarray:
     """Score held-out rows so that a new row that equals one ranks at or above it."""
-    scores = score(rows)
+    scores = rows.scores(model, rows.labels)
     if (model.encoding.tied | (model.schema.n_categories > 0)).all():
         # A new row can equal a held-out one here, and must not rank below it.
-        as_new = score(rows._replace(own=0 * rows.own))
+        as_new = rows._replace(own=0 * rows.own).scores(model, rows.labels)
         scores = np.minimum(scores, as_new)
     return scores - _TIE
