@@ -37,7 +37,7 @@ class Keeper:
         self._weights = data.weights[rows] / data.weights[rows].sum()
         self._first = self._best = self._copy()
         self._first_scores = self._best_scores = self._scores()
-        self._behind = 0
+        self._behind, self._last_gain = 0, 0.0
         self.active = True
 
     def _copy(self) -> Parameters:
@@ -56,15 +56,19 @@ class Keeper:
         """Score the member as it is now; NaN if it has stopped or has no rows.
 
         A plateau does not stop a member, since the falling learning rate still
-        gains there. Falling clearly behind its best does.
+        gains there. Falling clearly behind its best does, unless it is climbing
+        back from a dip that the first steps caused.
         """
         if not self.active:
             return np.nan
         scores = self._scores()
         gains = np.nan_to_num(scores - self._best_scores, nan=-1e30, neginf=-1e30)
-        if not diverged and (self._weights @ gains > 0 or not len(gains)):
+        gain = self._weights @ gains
+        climbing = self._best is self._first and gain > self._last_gain
+        self._last_gain = gain
+        if not diverged and (gain > 0 or not len(gains)):
             self._best, self._best_scores, self._behind = self._copy(), scores, 0
-        elif diverged or self._clearly_positive(-gains):
+        elif diverged or (self._clearly_positive(-gains) and not climbing):
             self._behind += 1
         self.active = self._behind < self._patience and not 0 < len(gains) < _MIN_ROWS
         return float(self._weights @ scores) if len(scores) else np.nan
