@@ -2,10 +2,17 @@
 
 from ._classifier import DDMClassifier
 from ._density import DDMDensity
+from ._displays import (
+    LatentDisplay,
+    SampleDisplay,
+    SparsityCurveDisplay,
+    TrainingCurveDisplay,
+)
 from ._imputer import DDMImputer
 from ._mixture import DDMMixture
 from ._model_selection import SemiSupervisedKFold
 from ._outliers import DDMOutlierDetector
+from ._sparsity import sparsity_curve
 
 __all__ = [
     "DDMClassifier",
@@ -13,5 +20,10 @@ __all__ = [
     "DDMImputer",
     "DDMMixture",
     "DDMOutlierDetector",
+    "LatentDisplay",
+    "SampleDisplay",
     "SemiSupervisedKFold",
+    "SparsityCurveDisplay",
+    "TrainingCurveDisplay",
+    "sparsity_curve",
 ]

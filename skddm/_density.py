@@ -179,6 +179,33 @@ class DDMDensity(OneToOneFeatureMixin, TransformerMixin, DensityMixin, BaseDDM):
             self._keep(problem, *problem.train(previous or self._start(problem)))
         return self
 
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn from one chunk of a shuffled stream.
+
+        The first chunk fixes the reading of the columns and the network's size.
+
+        Parameters
+        ----------
+        X : frame or array-like of shape (n_samples, n_features)
+            The chunk.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Relative weights within the chunk.
+
+        Returns
+        -------
+        self : DDMDensity
+            The updated estimator.
+        """
+        with self._fitting(X, keep=True) as previous:
+            problem = Problem(
+                self, X, sample_weight, previous=previous, provisional=True
+            )
+            model, seen = previous or self._start(problem), self._rows_seen()
+            self._keep(problem, *problem.train_chunk(model, rows_before=seen))
+        return self
+
     def _start(self, problem: Problem) -> TableModel:
         return problem.start(
             latent=self.latent,
@@ -350,10 +377,12 @@ class DDMDensity(OneToOneFeatureMixin, TransformerMixin, DensityMixin, BaseDDM):
             marginal_entropies : ndarray of shape (n_features,)
                 An estimate of each latent's differential entropy.
             total_correlation : float
-                An estimate of the dependence between latents. It misses what the
-                second model cannot learn from `X`, so it errs low.
+                An estimate of the dependence between latents. It is the larger of
+                the second model's gain and an estimate from nearest neighbours,
+                and misses dependence too fine to show in `X`.
             total_correlation_bounds : tuple of float
-                The second model's gain less two standard errors, and
+                From below, the second model's gain over independent marginals,
+                less two standard errors. From above,
                 ``upper_bound - entropy_lower_bound`` or infinity.
             log_jacobian : float
                 The mean log determinant of the map from latents to rows.

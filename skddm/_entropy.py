@@ -8,16 +8,16 @@ import numpy as np
 import torch
 from scipy import stats
 from scipy.special import digamma, log_expit
-from sklearn.base import clone
 from sklearn.utils import Bunch
 
 from ._columns import Table
 from ._core.latents import latent_of
+from ._dependence import model_gains, neighbour_gains, normal_scores
 from ._engine.model import TableModel, encode_rows
 
-MIN_ROWS = 20
-# The second model reads at most this many rows.
-_SECOND_ROWS = 20_000
+_MIN_ROWS = 20
+# Dependence is measured on at most this many rows.
+_DEPENDENCE_ROWS = 20_000
 
 
 def split_entropy(
@@ -28,27 +28,25 @@ def split_entropy(
     lower_bound: float | None,
 ) -> Bunch:
     """Return the report of `DDMDensity.entropy`; ``second`` is an unfitted density."""
-    scores = model.map(model.row_scores, table).astype(np.float64)
-    _check_scores(scores)
     logits, spread_scores = spread_logits(model, table, random)
-    _check_complete(model, logits)
+    scores = model.map(model.row_scores, table).astype(np.float64)
+    # Copies of a row would pass for a spike of density, and for dependence.
+    distinct = random.permutation(np.unique(logits, axis=0, return_index=True)[1])
+    _check_rows(model, logits, scores, len(distinct))
     own_terms = -latent_of(model.bijection.settings).log_pdf(logits).mean(0)
-    marginal_entropies = own_terms - _divergences(logits)
+    marginal_entropies = own_terms - _divergences(logits[distinct])
     log_jacobian = float(-spread_scores.mean() - own_terms.sum())
     upper_bound = float(marginal_entropies.sum()) + log_jacobian
-    chosen = random.permutation(len(logits))[:_SECOND_ROWS]
-    gains = _gains(second, logits[chosen])
+    chosen = distinct[:_DEPENDENCE_ROWS]
+    gains, at_least = _total_correlation(logits[chosen], second, random)
     total_correlation = max(0.0, float(gains.mean()))
-    # Each row's share in the estimate; the marginals' shares vary far less.
-    shares = spread_scores.copy()
-    shares[chosen] += (gains - gains.mean()) * len(shares) / len(chosen)
+    at_most = math.inf if lower_bound is None else max(0.0, upper_bound - lower_bound)
+    shares = spread_scores[distinct]
+    shares[: len(chosen)] += (gains - gains.mean()) * len(distinct) / len(chosen)
     return Bunch(
         marginal_entropies=marginal_entropies,
         total_correlation=total_correlation,
-        total_correlation_bounds=(
-            max(0.0, float(gains.mean() - 2 * stats.sem(gains))),
-            math.inf if lower_bound is None else max(0.0, upper_bound - lower_bound),
-        ),
+        total_correlation_bounds=(at_least, at_most),
         log_jacobian=log_jacobian,
         entropy=upper_bound - total_correlation,
         upper_bound=upper_bound,
@@ -57,17 +55,34 @@ def split_entropy(
     )
 
 
-def _check_scores(scores: np.ndarray) -> None:
-    if len(scores) < MIN_ROWS:
-        raise ValueError(f"entropy needs at least {MIN_ROWS} rows; got {len(scores)}.")
+def _total_correlation(
+    logits: np.ndarray, second: Any, random: np.random.Generator
+) -> tuple[np.ndarray, float]:
+    """Return each row's share in the estimate, and a lower bound.
+
+    A model sees dependence among many columns, and neighbours see fine detail in
+    few. Each misses some, so the larger counts.
+    """
+    if logits.shape[1] == 1:
+        return np.zeros(len(logits)), 0.0
+    scores = normal_scores(logits)
+    gains = model_gains(second, scores)
+    at_least = max(0.0, float(gains.mean() - 2 * stats.sem(gains)))
+    return max(gains, neighbour_gains(scores, random), key=np.mean), at_least
+
+
+def _check_rows(
+    model: TableModel, logits: np.ndarray, scores: np.ndarray, n_distinct: int
+) -> None:
+    if n_distinct < _MIN_ROWS:
+        raise ValueError(
+            f"entropy needs at least {_MIN_ROWS} distinct rows; got {n_distinct}."
+        )
     for row in np.flatnonzero(np.isneginf(scores)):
         raise ValueError(
             f"Row {row} of X is outside the bounds, where the model has no density. "
             "Drop such rows, or fit with wider bounds."
         )
-
-
-def _check_complete(model: TableModel, logits: np.ndarray) -> None:
     for k in np.flatnonzero(np.isnan(logits).any(0)):
         raise ValueError(
             f"entropy needs complete rows, but column {model.schema.names[k]!r} has "
@@ -124,7 +139,7 @@ def _divergences(logits: np.ndarray) -> np.ndarray:
     """
     n = len(logits)
     window = round(math.sqrt(n))
-    # Rows that repeat or saturate would leave a spacing of zero.
+    # Latents that saturate would leave a spacing of zero.
     levels = np.sort(np.exp(log_expit(logits)), axis=0) + 1e-13 * np.c_[:n]
     entropies = stats.differential_entropy(
         levels, window_length=window, method="vasicek"
@@ -133,20 +148,3 @@ def _divergences(logits: np.ndarray) -> np.ndarray:
     gaps = np.minimum(rank + window, n - 1) - np.maximum(rank - window, 0)
     uniform = digamma(gaps).mean() - digamma(n + 1) + math.log(n / (2 * window))
     return np.maximum(uniform - entropies, 0.0)
-
-
-def normal_scores(logits: np.ndarray) -> np.ndarray:
-    """Make each column normal by its ranks, which keeps only the dependence."""
-    return stats.norm.ppf((stats.rankdata(logits, axis=0) - 0.5) / len(logits))
-
-
-def _gains(second: Any, logits: np.ndarray) -> np.ndarray:
-    """Return what a model of the other half of the rows gains over independence."""
-    gains = np.zeros(len(logits))
-    if logits.shape[1] > 1:
-        scores = normal_scores(logits)
-        even = np.arange(len(scores)) % 2 == 0
-        for half in even, ~even:
-            gains[half] = clone(second).fit(scores[~half]).score_samples(scores[half])
-        gains -= stats.norm.logpdf(scores).sum(1)
-    return gains

@@ -24,6 +24,8 @@ _N_DRAWS = 8
 _MAX_LOG_SLOPE = 4.0
 # Parameters are multiplied by these, so that one learning rate suits them all.
 _MATRIX_GAIN, _BIAS_GAIN = 6.0, 3.0
+# The last layer moves slowly: it would blur the sharp edge of a sparse target.
+_LAST_GAIN = 0.1
 # How many times larger a residual may become when its row is left out.
 _MAX_LEFT_OUT = 3.0
 
@@ -92,6 +94,8 @@ class Dense(Bijection):
         self._rotations = self.tensors("layers")["rotations"]
         self._levels = self.tensors("layers")["levels"]
         self._centre, self._scale, self._log_slopes = self._target_shape()
+        self._gains = torch.ones_like(self._rotations[:, :1, :1])
+        self._gains[-1] = _LAST_GAIN
         self.row_size = 4 * self.n_columns
         draws = _N_DRAWS if self.axes.tied.any() else 1
         self.chunk_size = int(np.clip(2**17 // (self.n_columns * draws), 256, 4096))
@@ -143,9 +147,9 @@ class Dense(Bijection):
 
     def layers(self, parameters: Parameters) -> Layers:
         size, change = self.n_columns, parameters["matrix_weight"]
-        # The root makes a step's effect on a layer independent of its size.
-        weights = self._rotations.to(change).add(
-            change.view(-1, size, size), alpha=_MATRIX_GAIN / math.sqrt(size)
+        gains = self._gains.to(change)
+        weights = self._rotations.to(change).addcmul(
+            change.view(-1, size, size), gains, value=_MATRIX_GAIN / math.sqrt(size)
         )
         log_slopes = parameters["slope_weight"].view(-1, size, 1, N_KNOTS)
         if self.n_classes > 1:
@@ -155,7 +159,7 @@ class Dense(Bijection):
         stack = Activation.from_slopes((log_slopes + self._log_slopes.to(change)).exp())
         return Layers(
             weights,
-            parameters["bias"].view(-1, size, self.n_classes) * _BIAS_GAIN,
+            parameters["bias"].view(-1, size, self.n_classes) * (gains * _BIAS_GAIN),
             [Activation(*pair) for pair in zip(*stack, strict=True)],
         )
 
