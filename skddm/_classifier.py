@@ -83,8 +83,9 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
     """
 
     priors: Any = None
-    foreign_weight: float = 1.0
+    foreign_weight: float = 4.0
     temperature: float | str = "auto"
+    mask_fraction: float = 0.75
 
     _ranges: ClassVar[dict[str, Range]] = {
         **ConditionalDDM._ranges,
@@ -142,24 +143,25 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         validation_labels: np.ndarray,
     ) -> tuple[TableModel, History]:
         data, n_classes = problem.data, len(self.classes_)
+        n_columns = problem.shape.n_columns
         totals = np.bincount(labels, data.weights[: len(labels)], n_classes)
         self.class_prior_ = totals / totals.sum()
         self._priors()  # Bad priors are reported before the wait.
         data = data._replace(labels=np.r_[labels, validation_labels])
         if self.foreign_weight:
             foreign = np.full(len(data.weights), float(self.foreign_weight))
-            data = data._replace(foreign=foreign)
+            data = data._replace(foreign=foreign, temperature=_margin(n_columns))
         problem.data = data
         model = previous or problem.start(labels, n_classes)
-        return problem.train(model, time_share=0.9)
+        return problem.train(model, effort=_effort(n_columns), time_share=0.9)
 
     def _calibrate(self, problem: Problem, model: TableModel) -> None:
         n_members, random = model.bijection.n_members, problem.random
         rows = draw_held_out(problem.source, problem.data, n_members, random)
-        self.temperature_ = self._temperature(model, rows)
+        self.temperature_ = self._temperature(model, rows, problem.data.temperature)
         self._ownership = Ownership.of(model, rows, random).to_state()
 
-    def _temperature(self, model: TableModel, rows: HeldOut) -> float:
+    def _temperature(self, model: TableModel, rows: HeldOut, guess: float) -> float:
         if self.temperature != "auto":
             return float(self.temperature)
         n_classes = len(self.classes_)
@@ -167,7 +169,7 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         # Each row is scored in every class, so many classes take fewer rows.
         rows = rows.take(slice(max(500, 40_000 // n_classes)))
         scores = np.column_stack([rows.scores(model, c) for c in range(n_classes)])
-        return fit_temperature(scores, rows.labels, self.class_prior_)
+        return fit_temperature(scores, rows.labels, self.class_prior_, guess)
 
     def _codes(self, labels: np.ndarray, name: str) -> np.ndarray:
         """Return the position of each label in `classes_`."""
@@ -345,6 +347,16 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         shares[self._codes(np.array([label]), "y")] = 1
         self._check_trained(shares, "y")
         return shares
+
+
+def _margin(n_columns: int) -> float:
+    """Return the temperature of training. Each column adds noise to a log density."""
+    return max(1.0, min(n_columns / 4, 2 * n_columns**0.5))
+
+
+def _effort(n_columns: int) -> float:
+    """Return the length of training. More columns separate the classes sooner."""
+    return float(np.clip((10 / n_columns) ** 0.5, 0.4, 1.5))
 
 
 def _check_labels(y: Any, X: Any, name: str) -> np.ndarray:

@@ -8,11 +8,16 @@ import torch
 from torch import Tensor
 
 from .bijection import Bijection
-from .data import Rows, as_tensor, take
+from .data import GIVEN, Rows, as_tensor, take
 from .masking import split_columns
 
 #: The fold of a row that every member trains on, and of one that none does.
 TRAIN, VALIDATE = -1, -2
+#: A row's ``own`` weight in a rival class, relative to that in its class. It is
+#: not zero, since the row did shape the warps, which all classes share.
+TRACE = 1e-12
+# Hiding a few cells of a row keeps the foreign-class term from memorising it.
+_LIGHT_MASKS = 0.85
 
 
 class TrainingSet(NamedTuple):
@@ -33,6 +38,8 @@ class TrainingSet(NamedTuple):
         Classes, or responsibilities of shape (rows, classes) to draw them from.
     foreign : ndarray or None
         The weight of the foreign-class term.
+    temperature : float
+        Divides the log densities in that term, which so asks for wider margins.
     """
 
     read: Callable[[np.ndarray], Rows]
@@ -41,9 +48,18 @@ class TrainingSet(NamedTuple):
     own: np.ndarray
     labels: np.ndarray | None = None
     foreign: np.ndarray | None = None
+    temperature: float = 1.0
 
     def held_out(self, member: int) -> np.ndarray:
         return np.flatnonzero((self.folds == member) | (self.folds == VALIDATE))
+
+
+class Contest(NamedTuple):
+    """What the foreign-class term needs; ``log_priors`` is of shape (rows, copies)."""
+
+    log_priors: Tensor
+    weights: Tensor
+    temperature: float
 
 
 class Block(NamedTuple):
@@ -51,15 +67,20 @@ class Block(NamedTuple):
 
     batch: Any
     folds: Tensor
-    log_priors: Tensor | None
-    foreign: Tensor | None
+    contest: Contest | None
+
+    @property
+    def copies(self) -> int:
+        return 1 if self.contest is None else self.contest.log_priors.shape[1]
 
     def part(self, rows: slice) -> "Block":
-        if self.log_priors is None or self.foreign is None:
-            return Block(take(self.batch, rows), self.folds[rows], None, None)
-        copies = self.log_priors.shape[1]
+        copies, contest = self.copies, self.contest
         batch = take(self.batch, slice(rows.start * copies, rows.stop * copies))
-        return Block(batch, self.folds[rows], self.log_priors[rows], self.foreign[rows])
+        if contest is not None:
+            contest = contest._replace(
+                log_priors=contest.log_priors[rows], weights=contest.weights[rows]
+            )
+        return Block(batch, self.folds[rows], contest)
 
 
 class Batches:
@@ -91,38 +112,42 @@ class Batches:
         return self.block(index, mask_fraction)
 
     def block(self, index: np.ndarray, mask_fraction: float = 0.0) -> Block:
-        data, device = self._data, self._model.device
+        data, model = self._data, self._model
         rows = data.read(index)._replace(labels=self._labels(index))
-        if rows.upper is not None and not self._model.conditions:
+        if rows.upper is not None and not model.conditions:
             rows = rows.spread(self._random)
         if mask_fraction:
+            light = _LIGHT_MASKS * (self.copies > 1)
             rows = split_columns(
-                rows, mask_fraction, self._model.n_classes, self._random
+                rows, mask_fraction, model.n_classes, self._random, light
             )
-        own, folds = (
-            as_tensor(data.own[index], device),
-            as_tensor(data.folds[index], device),
-        )
-        if self.copies == 1 or data.foreign is None:
-            if own.ndim == 2 and rows.labels is not None:
-                own = own.gather(1, rows.labels[:, None]).flatten()
-            return Block(
-                self._model.prepare(rows, torch.float32, own), folds, None, None
-            )
-        labels = self._with_rivals(rows)
-        copies = torch.arange(len(index), device=device).repeat_interleave(self.copies)
-        rows = take(rows, copies)._replace(labels=labels.flatten())
-        if own.ndim == 2:
-            own = own.gather(1, labels).flatten()
-        else:
-            # A row left no trace in its rivals' statistics.
-            own = torch.nn.functional.pad(own[:, None], (0, self.copies - 1)).flatten()
-        return Block(
-            self._model.prepare(rows, torch.float32, own),
-            folds,
-            self._log_priors[labels].float(),
-            as_tensor(data.foreign[index], device, torch.float32),
-        )
+        folds = as_tensor(data.folds[index], model.device)
+        contest = None
+        if self.copies > 1:
+            labels = self._with_rivals(rows)
+            contest = self._contest(index, rows, labels)
+            copies = torch.arange(len(index), device=model.device)
+            rows = take(rows, copies.repeat_interleave(self.copies))
+            rows = rows._replace(labels=labels.flatten())
+        batch = model.prepare(rows, torch.float32, self._own(index, rows.labels))
+        return Block(batch, folds, contest)
+
+    def _own(self, index: np.ndarray, labels: Tensor | None) -> Tensor:
+        """Return the weight that each copy of a row had in its class's start."""
+        own = as_tensor(self._data.own[index], self._model.device)
+        if own.ndim == 2 and labels is not None:
+            return own.gather(1, labels.view(len(own), -1)).flatten()
+        rivals = (own * TRACE)[:, None].expand(-1, self.copies - 1)
+        return torch.cat([own[:, None], rivals], 1).flatten()
+
+    def _contest(self, index: np.ndarray, rows: Rows, labels: Tensor) -> Contest:
+        assert self._data.foreign is not None
+        weights = as_tensor(self._data.foreign[index], labels.device, torch.float32)
+        if rows.roles is not None:
+            # Bayes' rule needs the density of given cells too, which is not scored.
+            weights *= (rows.roles != GIVEN).all(0)
+        log_priors = self._log_priors[labels].float()
+        return Contest(log_priors, weights, self._data.temperature)
 
     def _labels(self, index: np.ndarray) -> Tensor | None:
         if self._data.labels is None or self._model.n_classes == 1:

@@ -6,9 +6,16 @@ from .data import ABSENT, GIVEN, SCORED, Rows, as_tensor
 
 
 def split_columns(
-    rows: Rows, fraction: float, n_classes: int, random: np.random.Generator
+    rows: Rows,
+    fraction: float,
+    n_classes: int,
+    random: np.random.Generator,
+    light: float = 0.0,
 ) -> Rows:
-    """Give a share of the rows given and absent columns, from a few patterns."""
+    """Give a share of the rows given and absent columns, from a few patterns.
+
+    A share ``light`` of the patterns give nothing, and hide only a few columns.
+    """
     n_columns = len(rows.lower)
     # Each pattern costs one Cholesky factor for each class and warp.
     budget = 2000 * rows.size * (n_columns + 20) // (n_columns + 40) ** 3
@@ -18,6 +25,10 @@ def split_columns(
     noise = random.random((2, count, n_columns))
     given = (noise[0] < np.sqrt(shares[0]) * 0.95) & (kind < 0.65)
     absent = (noise[1] < shares[1] ** 1.5) & (kind > 0.45)
+    if light:
+        few = random.random((count, 1)) < light
+        given &= ~few
+        absent = np.where(few, noise[1] < shares[1] / 3, absent)
     patterns = np.where(absent, ABSENT, np.where(given, GIVEN, SCORED))
     patterns = np.r_[patterns, np.full((1, n_columns), SCORED)].astype(np.uint8)
     split = random.random(rows.size) < fraction

@@ -14,11 +14,12 @@ def objective(
     dropout: Dropout | None = None,
 ) -> Tensor:
     """Return what training maximises, in nats, of shape (members, rows)."""
-    copies = 1 if block.log_priors is None else block.log_priors.shape[1]
+    copies = block.copies
     terms, penalty = model.training_terms(parameters, block.batch, dropout, copies)
     scores = terms.sum(1)
-    if block.log_priors is not None and block.foreign is not None:
-        scores = scores.view(len(scores), *block.log_priors.shape)
-        posterior = (scores + block.log_priors).log_softmax(2)[..., 0].clamp(min=-1e4)
-        scores = scores[..., 0] + model.n_columns * block.foreign * posterior
+    if block.contest is not None:
+        log_priors, weights, temperature = block.contest
+        scores = scores.view(len(scores), -1, copies)
+        posterior = (scores / temperature + log_priors).log_softmax(2)[..., 0]
+        scores = scores[..., 0] + model.n_columns * weights * posterior.clamp(min=-1e4)
     return scores if penalty is None else scores - penalty[:, None]

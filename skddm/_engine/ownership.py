@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import torch
 
-from .._core.batches import TRAIN, VALIDATE, TrainingSet
+from .._core.batches import TRACE, TRAIN, VALIDATE, TrainingSet
 from .._core.data import isolated, spans
 from .calibration import p_values
 from .model import TableModel
@@ -31,7 +31,8 @@ class HeldOut(NamedTuple):
     def scores(self, model: TableModel, labels: Any) -> np.ndarray:
         """Return each row's log density in ``labels`` by its member, as if new."""
         labels = np.broadcast_to(labels, len(self.labels))
-        own, scores = self.own * (labels == self.labels), np.empty(len(labels))
+        own = self.own * np.where(labels == self.labels, 1, TRACE)
+        scores = np.empty(len(labels))
         with isolated(model.bijection.device):
             for part in spans(len(labels), model.bijection.chunk_size):
                 terms = model.member_scores(
