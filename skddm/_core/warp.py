@@ -11,6 +11,8 @@ from .knots import fit_column
 
 LINEAR, LOGARITHMIC, QUANTILE = range(3)
 N_WARPS = 3
+# A tail that bends sooner turns a draw a few deviations out into a wild value.
+_BEND = 16.0
 
 
 class Warps(NamedTuple):
@@ -19,7 +21,7 @@ class Warps(NamedTuple):
     The linear warp keeps linear relations exact, the logarithmic one
     straightens products and skew, and the quantile one makes the marginal
     normal. At a distance ``d`` past an end knot with slope ``s``, a warp has
-    moved on by ``log(1 + s d)``.
+    moved on by ``b log(1 + s d / b)``, where ``b`` is `_BEND`.
 
     Attributes
     ----------
@@ -46,8 +48,8 @@ class Warps(NamedTuple):
         step = slope * (x - knots.gather(1, start))
         outside = ((piece == 0) | (piece == knots.shape[1])).nonzero(as_tuple=True)
         if len(outside[0]):
-            tail = step[:, *outside]
-            step[:, *outside] = tail.abs().log1p().copysign(tail)
+            tail = step[:, *outside] / _BEND
+            step[:, *outside] = tail.abs().log1p().copysign(tail) * _BEND
             slope = slope.clone()
             slope[:, *outside] /= 1 + tail.abs()
         return step.add_(self.values[:, columns].gather(2, start.expand(shape))), slope
@@ -62,7 +64,7 @@ class Warps(NamedTuple):
         piece = torch.searchsorted(table, key, right=True) - warp * size
         start = (piece - 1).clamp_(min=0)
         step = value - values.take(warp * size + start)
-        tail = step.abs().clamp_(max=300).expm1_().copysign_(step)
+        tail = (step.abs() / _BEND).clamp_(max=300).expm1_().copysign_(step) * _BEND
         step = torch.where((piece == 0) | (piece == size), tail, step)
         slope = self.slopes[:, column].take(warp * (size + 1) + piece)
         return self.knots[column].take(start) + step / slope
