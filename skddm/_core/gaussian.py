@@ -6,8 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .data import GIVEN, SCORED
+from .data import ABSENT, GIVEN, SCORED
 
+#: Beyond this many columns, one Cholesky factor for each row with gaps is too dear.
+WIDE = 64
 _MATRIX_CELLS = 2**22
 
 
@@ -52,6 +54,11 @@ class Gaussians(NamedTuple):
             if roles is not None:
                 patterns = roles[:, first[part]].T
                 odd = (patterns != SCORED).any(1)
+                if len(roles) > WIDE:
+                    gaps_only = odd & (patterns != GIVEN).all(1)
+                    odd &= ~gaps_only
+                    for i in gaps_only.nonzero()[:, 0].tolist():
+                        _skip(whiteners[i], (patterns[i] == ABSENT).nonzero()[:, 0])
                 whiteners[odd] = self._reorder(classes[part][odd], patterns[odd])
             yield from zip(
                 members[part], classes[part].tolist(), whiteners, strict=True
@@ -115,6 +122,22 @@ def _equal_rows(roles: Tensor | None, labels: Tensor | None) -> tuple[Tensor, ..
     return order.split(ordered.unique_consecutive(return_counts=True)[1].tolist())
 
 
+def _skip(whitener: Tensor, absent: Tensor) -> None:
+    """Replace absent columns by their predictions from the left, in place.
+
+    Each residual is rescaled for the errors of those predictions, so it keeps
+    unit variance. Only what later columns tell of an absent one is lost.
+    """
+    rows = whitener[:, absent]
+    errors = torch.linalg.solve_triangular(
+        rows[..., absent], whitener[..., absent], upper=False, left=False
+    )
+    whitener.baddbmm_(errors, rows, alpha=-1)
+    whitener *= (1 + errors.square().sum(2, keepdim=True)).rsqrt()
+    whitener[:, absent], whitener[..., absent] = 0, 0
+    whitener[:, absent, absent] = 1
+
+
 def _permute(matrices: Tensor, order: Tensor) -> Tensor:
     size = order.shape[1]
     index = (order[:, :, None] * size + order[:, None, :]).flatten(1)
@@ -140,7 +163,9 @@ def leave_out(
     before = before.cumsum(1).sub_(before)
     if pattern is not None:
         before += (pattern == GIVEN).to(squares)[None] @ squares
-    return white / (1 - pull - before.mul_(influence)).clamp_(min=1e-13)
+    # After `_skip` the leverage is approximate, and could reach one.
+    least = 1e-13 if pattern is None else 0.02
+    return white / (1 - pull - before.mul_(influence)).clamp_(min=least)
 
 
 class Conditional(NamedTuple):

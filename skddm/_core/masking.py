@@ -3,6 +3,7 @@
 import numpy as np
 
 from .data import ABSENT, GIVEN, SCORED, Rows, as_tensor
+from .gaussian import WIDE
 
 
 def split_columns(
@@ -18,7 +19,9 @@ def split_columns(
     """
     n_columns = len(rows.lower)
     # Each pattern costs one Cholesky factor for each class and warp.
-    budget = 2000 * rows.size * (n_columns + 20) // (n_columns + 40) ** 3
+    budget = 2000 * rows.size * (n_columns + 20) / (n_columns + 40) ** 3
+    if n_columns > WIDE and random.random() > budget / 4:
+        return rows
     count = int(np.clip(budget // n_classes, 1, 48))
     shares = random.random((2, count, 1)) * 0.95
     kind = random.random((count, 1))
@@ -32,6 +35,8 @@ def split_columns(
     patterns = np.where(absent, ABSENT, np.where(given, GIVEN, SCORED))
     patterns = np.r_[patterns, np.full((1, n_columns), SCORED)].astype(np.uint8)
     split = random.random(rows.size) < fraction
+    if n_columns > WIDE and rows.roles is not None:
+        split &= (rows.roles == SCORED).all(0).cpu().numpy()
     choice = np.where(split, random.integers(count, size=rows.size), count)
     roles = as_tensor(patterns.T[:, choice], rows.lower.device)
     if rows.roles is not None:

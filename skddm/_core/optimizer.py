@@ -6,7 +6,7 @@ from torch import Tensor
 from .network import Parameters
 
 _MOMENTUM, _SECOND_MOMENT = 0.9, 0.98
-_MAX_ROTATED = 1024
+_MAX_ROTATED = 512
 _REFRESH = 40
 
 

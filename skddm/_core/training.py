@@ -26,6 +26,7 @@ _DECAY_SHARE = 0.6
 class Plan:
     """How to train. A round is ``round_steps`` steps and then one validation.
 
+    With a ``patience`` of None, nothing is validated and the last round is kept.
     ``deadline`` is a value of `time.time`, since it crosses processes.
     """
 
@@ -37,7 +38,7 @@ class Plan:
     weight_decay: float
     mask_fraction: float
     n_rivals: int
-    patience: int
+    patience: int | None
     deadline: float | None
     seed: int
 
@@ -74,9 +75,9 @@ def train(
                 model,
                 {name: value[i : i + 1] for name, value in run.average.items()},
                 data,
-                data.held_out(member),
+                data.held_out(member)[: None if plan.patience else 0],
                 Batches(model, data, plan.n_rivals, plan.seed + 1),
-                plan.patience,
+                plan.patience or 1,
             )
             for i, member in enumerate(members)
         ]

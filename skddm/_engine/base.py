@@ -48,12 +48,16 @@ class BaseDDM(SharedParameters, BaseEstimator):
     def _keep(self, problem: Problem, model: TableModel, history: History) -> None:
         """Set the attributes that every estimator has, and warn of a bad ending."""
         self._model = model
+        self.n_samples_seen_: int = self._rows_seen() + problem.shape.n_rows
         self.columns_ = model.encoding.describe(model.schema)
         offset = problem.mean_offset()
         self.train_score_ = history.training + offset
         self.validation_score_ = history.validation + offset
         self.n_iter_, self.converged_ = len(history.training), history.converged
         history.warn()
+
+    def _rows_seen(self) -> int:
+        return vars(self).get("n_samples_seen_", 0)
 
     def _check_names(self, X: Any, reset: bool) -> Table:
         table = as_table(X)

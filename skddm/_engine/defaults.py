@@ -52,8 +52,9 @@ def validation_fraction(parameters: SharedParameters, shape: Shape) -> float:
 def settings(parameters: SharedParameters, shape: Shape) -> dict[str, Any]:
     """Return the architecture, as a bijection saves it."""
     width = _by_rows(shape, (1000, 48), (5000, 64), (15_000, 96), (200_000, 192))
-    width = max(width, min(2 * shape.n_columns, 256))
+    width = max(width, min(2 * shape.n_columns, 128))
     logistics = round(_by_rows(shape, (1000, 2), (8000, 3)))
+    logistics -= shape.n_columns > 128
     return {
         "bijection": parameters.bijection,
         "n_members": n_members(parameters, shape),
@@ -78,6 +79,8 @@ def plan(
     steps = _by_rows(
         shape, (30, 100), (1000, 300), (5000, 900), (20_000, 2600), (10**6, 10_000)
     )
+    # A step of a wide table is dear, and its many columns each teach the network.
+    steps *= min(1.0, 100 / shape.n_columns) ** 0.75
     round_steps = max(6, round(steps / _ROUNDS))
     if deadline is not None:
         effort *= _BUDGETED_EFFORT

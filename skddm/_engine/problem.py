@@ -262,6 +262,30 @@ class Problem:
         )
         return replace(model, bijection=bijection.with_parameters(trained)), history
 
+    def train_chunk(
+        self, model: TableModel, data: TrainingSet | None = None, rows_before: int = 0
+    ) -> tuple[TableModel, History]:
+        """Train on one chunk of a stream: fully if it is the first, else in passing.
+
+        One chunk is too little to validate a small gain on, so later ones are not
+        validated. Their learning rate falls so that they do not erase the earlier.
+        """
+        if not rows_before:
+            return self.train(model, data)
+        n_rows = self.shape.n_rows
+        usual = defaults.plan(self.parameters, self.shape, 1.0, None, 0)
+        return self.train(
+            model,
+            data,
+            n_rounds=1,
+            round_steps=-(-2 * n_rows // usual.batch_size),
+            learning_rate=usual.learning_rate
+            * (n_rows / (n_rows + rows_before)) ** 0.5
+            / 2,
+            dropout=0.0,
+            patience=None,
+        )
+
     def mean_offset(self) -> float:
         """Return what turns a mean log density on the axes into the user's units."""
         index = self._start_rows[:: max(1, len(self._start_rows) // 5000)]

@@ -1,0 +1,25 @@
+"""Sphinx settings."""
+
+from importlib.metadata import version
+
+project = "skddm"
+release = version("skddm")
+extensions = [
+    "sphinx.ext.autodoc",
+    "sphinx.ext.autosummary",
+    "numpydoc",
+    "sphinx_gallery.gen_gallery",
+]
+exclude_patterns = ["_build", "examples", "_templates"]
+templates_path = ["_templates"]
+default_role = "py:obj"
+html_theme_options = {"page_width": "1100px", "description": "Deep density models"}
+autodoc_typehints = "none"
+numpydoc_show_class_members = False
+sphinx_gallery_conf = {
+    "examples_dirs": "examples",
+    "gallery_dirs": "auto_examples",
+    "abort_on_example_error": True,
+    "download_all_examples": False,
+    "write_computation_times": False,
+}
