@@ -190,7 +190,8 @@ def _last_cell(lattice: Lattice, bound: float, sign: int) -> tuple[float, float,
     index = float(np.rint(position) if on else sign * np.floor(sign * position))
     point = bound if on and lattice.decimals < 0 else lattice.point(index)
     slack = max(lattice.slack, float(single_slack(np.array(point), lattice.step)))
-    return index, point, slack * lattice.step
+    # Adding zero turns -0.0 into 0.0.
+    return index, point + 0.0, slack * lattice.step
 
 
 def _just_inside(bound: float, knee: float, precision: str) -> float:
