@@ -144,6 +144,8 @@ class Autoregressive(Bijection):
         # Training revives a warp only if it starts with some weight, and with few
         # rows the start is all there is.
         logits = -1.5 * ((20 + 2000 / rows.size) * shortfall).log1p()
+        # A quantile warp that clearly trails adds only the noise of its slopes.
+        logits[:, QUANTILE] -= (shortfall[:, QUANTILE] * rows.size / 8).clamp(max=1)
         return mixture.normal_heads(logits.cpu(), self.head_shape[2])
 
     def sweep_size(self, patterned: bool) -> int:

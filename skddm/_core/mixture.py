@@ -142,7 +142,10 @@ def draw(heads: Tensor, uniform: Tensor, level: Tensor) -> tuple[Tensor, Tensor]
 def normal_heads(logits: Tensor, n_components: int) -> Tensor:
     """Return heads near a standard normal, given logits of (columns, warps)."""
     levels = (torch.arange(n_components, dtype=logits.dtype) + 0.5) / n_components
-    offsets = 0.85 * torch.special.ndtri(levels)
-    variance = (1 - offsets.square().mean()) * 3 / math.pi**2
-    parts = torch.broadcast_tensors(logits[..., None], offsets, -variance.log() / 2)
+    # These constants about minimise the divergence from the normal.
+    offsets = (0.85 if n_components == 2 else 1.0) * torch.special.ndtri(levels)
+    shares = (-2.4 / n_components * offsets.square()).log_softmax(0)
+    variance = (1 - shares.exp() @ offsets.square()) * 3 / math.pi**2
+    logits = logits[..., None] + shares + math.log(n_components)
+    parts = torch.broadcast_tensors(logits, offsets, -variance.log() / 2)
     return torch.stack(parts, dim=1)
