@@ -41,6 +41,9 @@ class DDMDensity(OneToOneFeatureMixin, TransformerMixin, DensityMixin, BaseDDM):
     column_types : dict or "continuous", default=None
         Overrides what `columns_` shows. Maps columns to ``"continuous"``, or to a
         dict with a ``"step"``, a list of ``"atoms"`` or both.
+    image_shape : tuple of int, default=None
+        ``(height, width)`` or ``(height, width, channels)``. Declares the columns
+        to be the flattened pixels of an image, whose positions then share weights.
     bijection : {"autoregressive", "dense"}, default="autoregressive"
         The family of the map. ``"dense"`` is the stack of square layers of Rippel
         and Adams; it takes the penalties, but no categories, gaps or ``given``. It
@@ -49,7 +52,7 @@ class DDMDensity(OneToOneFeatureMixin, TransformerMixin, DensityMixin, BaseDDM):
     width : int or "auto", default="auto"
         Units in each hidden layer of the autoregressive network. Every ``"auto"``
         is a rule of the numbers of rows and columns.
-    depth : int, default=2
+    depth : int or "auto", default="auto"
         Residual layers after the first. The dense bijection has ``4 * depth + 2``
         square layers.
     n_logistics : int or "auto", default="auto"
@@ -378,8 +381,8 @@ class DDMDensity(OneToOneFeatureMixin, TransformerMixin, DensityMixin, BaseDDM):
                 An estimate of each latent's differential entropy.
             total_correlation : float
                 An estimate of the dependence between latents. It is the larger of
-                the second model's gain and an estimate from nearest neighbours,
-                and misses dependence too fine to show in `X`.
+                the second model's gain and, in few columns, an estimate from
+                nearest neighbours. It misses dependence too fine to show in `X`.
             total_correlation_bounds : tuple of float
                 From below, the second model's gain over independent marginals,
                 less two standard errors. From above,

@@ -8,25 +8,26 @@ import torch
 from torch import Tensor
 
 from . import mixture
-from .bijection import Bijection, to_arrays
+from .bijection import to_arrays
 from .categories import Categories
 from .data import ABSENT, GIVEN, SCORED, Axes, Rows, Snap, as_tensor
 from .features import (
     N_CONTEXT,
     N_FEATURES,
     Warped,
+    cell_targets,
     column_features,
     context_features,
-    interval_targets,
     open_ends,
-    point_targets,
     warp_cells,
 )
 from .gaussian import Gaussians
 from .mixture import Targets
 from .network import Dropout, MaskedNetwork, Parameters
+from .rules import Rule
+from .sequential import Sequential
 from .shrinkage import fit_gaussians
-from .sweep import Draw, Invert, sweep
+from .sweep import sweep
 from .warp import N_WARPS, QUANTILE, Warps, fit_warps
 
 
@@ -48,14 +49,12 @@ class Batch(NamedTuple):
         return Targets(self.lower, self.upper, self.width, self.log_slope)
 
 
-class Autoregressive(Bijection):
+class Autoregressive(Sequential):
     """Logistic mixtures and softmaxes that a masked network predicts.
 
     A numeric column's mixture has ``n_logistics`` components under each warp,
     placed relative to the conditional of that warp's Gaussian.
     """
-
-    conditions = True
 
     def __init__(
         self,
@@ -205,14 +204,9 @@ class Autoregressive(Bijection):
         scored = None if rows.roles is None else (rows.roles == SCORED).to(dtype)
         if own is not None:
             slope *= (-self.warps.optimism * (own > 0)).exp()
-        keep = self._numeric
-        residual, slope = residual[:, keep], (slope * scale)[:, keep]
-        if half is None or rows.upper is None:
-            targets = point_targets(residual, slope, dtype)
-        else:
-            below, above = open_ends(self.axes, rows.lower, rows.upper)
-            ends, half = (below[keep], above[keep]), half.mul_(scale)[:, keep]
-            targets = interval_targets(residual, half, slope, ends, dtype)
+        cells = Warped(residual, slope * scale, None if half is None else half * scale)
+        ends = open_ends(self.axes, rows)
+        targets = cell_targets(cells, ends, dtype, self._numeric)
         return Batch(**inputs, **targets._asdict(), scored=scored)
 
     def _heads(self, outputs: Tensor) -> Tensor:
@@ -256,8 +250,5 @@ class Autoregressive(Bijection):
             tails.append(self.categories.log_tails(outputs["softmax"], codes))
         return self._merge([below - above for below, above in tails])
 
-    def from_logits(self, logits: Tensor, rows: Rows, snap: Snap) -> Tensor:
-        return sweep(self, rows, snap, Invert(self, logits))
-
-    def sample(self, rows: Rows, snap: Snap, generator: torch.Generator) -> Tensor:
-        return sweep(self, rows, snap, Draw(self, generator))
+    def sweep(self, rows: Rows, snap: Snap, rule: Rule) -> Tensor:
+        return sweep(self, rows, snap, rule)

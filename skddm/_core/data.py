@@ -87,3 +87,8 @@ def isolated(device: torch.device, gradients: bool = False) -> Iterator[None]:
         torch.autocast(device.type, enabled=False),
     ):
         yield
+
+
+def put(target: Tensor, value: Tensor, where: Tensor | None) -> None:
+    """Copy ``value`` into the rows that ``where`` marks, or into all."""
+    target.copy_(value if where is None else torch.where(where, value, target))

@@ -30,7 +30,9 @@ def dequantise(
     centre, slope, half = warp_cells(warps, rows.lower, rows.upper)
     if half is None or rows.upper is None:
         return centre[None], slope.log().sum(1)[None]
-    below, above = open_ends(axes, rows.lower, rows.upper)
+    ends = open_ends(axes, rows)
+    assert ends is not None
+    below, above = ends
     low = ((centre - half) / _SCALE).masked_fill_(below, -math.inf)
     high = ((centre + half) / _SCALE).masked_fill_(above, math.inf)
     width = (2 * half / _SCALE).masked_fill_(below | above, math.inf)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .data import Axes, as_tensor
+from .data import Axes, Rows, as_tensor
 from .mixture import Targets
 from .warp import LINEAR, N_WARPS, QUANTILE, Warps
 
@@ -60,14 +60,17 @@ def point_targets(residual: Tensor, slope: Tensor, dtype: torch.dtype) -> Target
     )
 
 
-def interval_targets(
-    residual: Tensor,
-    half: Tensor,
-    slope: Tensor,
-    ends: tuple[Tensor, Tensor],
+def cell_targets(
+    cells: Warped,
+    ends: Tensor | None,
     dtype: torch.dtype,
+    columns: Tensor | slice = slice(None),
 ) -> Targets:
-    """Make targets of ``residual`` plus and minus ``half``; ``ends`` mark open ones."""
+    """Make targets of some columns, from cells in units of their residuals."""
+    residual, slope = cells.centre[:, columns], cells.slope[:, columns]
+    if cells.half is None or ends is None:
+        return point_targets(residual, slope, dtype)
+    half, ends = cells.half[:, columns], ends[:, columns]
     point = (half == 0).to(dtype)
     log_slope = (slope / _POINT).log_().to(dtype).mul_(point)
     below, above = (end.to(dtype) * _FAR for end in ends)
@@ -81,9 +84,13 @@ def interval_targets(
     )
 
 
-def open_ends(axes: Axes, lower: Tensor, upper: Tensor) -> tuple[Tensor, Tensor]:
+def open_ends(axes: Axes, rows: Rows) -> Tensor | None:
+    """Mark the intervals that reach down, and those that reach up, to infinity."""
+    lower, upper = rows.lower, rows.upper
+    if upper is None:
+        return None
     floor, ceiling = (as_tensor(a[:, None], lower.device) for a in axes[2:])
-    return (lower <= floor) & (upper > lower), (upper >= ceiling) & (upper > lower)
+    return torch.stack([lower <= floor, upper >= ceiling]) & (upper > lower)
 
 
 def _per_column(x: Tensor, dtype: torch.dtype) -> Tensor:

@@ -1,10 +1,12 @@
-"""The bijections, by the names that users and saved models know them by."""
+"""The bijections, by the names that saved models know them by."""
 
 from .autoregressive import Autoregressive
 from .bijection import Bijection
 from .dense import Dense
+from .pixels import Pixels
 
 BIJECTIONS: dict[str, type[Bijection]] = {
     "autoregressive": Autoregressive,
     "dense": Dense,
+    "pixels": Pixels,
 }

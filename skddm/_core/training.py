@@ -17,6 +17,7 @@ from .optimizer import Soap
 from .stopping import Keeper
 
 _BLOCK_VALUES = 2**23
+_VALIDATION_CELLS = 200_000
 _WARM_UP_STEPS = 10
 # The learning rate falls to zero over this last share of the plan.
 _DECAY_SHARE = 0.6
@@ -75,7 +76,9 @@ def train(
                 model,
                 {name: value[i : i + 1] for name, value in run.average.items()},
                 data,
-                data.held_out(member)[: None if plan.patience else 0],
+                _watched(
+                    data.held_out(member), model.n_columns if plan.patience else None
+                ),
                 Batches(model, data, plan.n_rivals, plan.seed + 1),
                 plan.patience or 1,
             )
@@ -104,6 +107,13 @@ def train(
             stalled=not any(active),
             diverged=any_diverged,
         )
+
+
+def _watched(rows: np.ndarray, n_columns: int | None) -> np.ndarray:
+    """Thin held-out rows, so that validating costs less than a round; None drops all."""
+    if n_columns is None:
+        return rows[:0]
+    return rows[:: 1 + len(rows) // max(200, _VALIDATION_CELLS // n_columns)]
 
 
 class _Run:

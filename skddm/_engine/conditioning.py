@@ -12,9 +12,9 @@ import torch
 from scipy.special import softmax
 from scipy.stats import qmc
 
-from .._core.autoregressive import Autoregressive
 from .._core.data import GIVEN, SCORED, as_tensor, isolated, spans
-from .._core.sweep import Replay, sweep
+from .._core.rules import Replay
+from .._core.sequential import Sequential
 from .limits import check_conditionals
 from .model import TableModel, encode_rows
 
@@ -68,8 +68,8 @@ def expect_missing(
     return result
 
 
-def _network(model: TableModel) -> Autoregressive:
-    assert isinstance(model.bijection, Autoregressive)
+def _network(model: TableModel) -> Sequential:
+    assert isinstance(model.bijection, Sequential)
     return model.bijection
 
 
@@ -93,10 +93,10 @@ def _propose(
     roles = as_tensor(np.where(missing, SCORED, GIVEN).T, device, torch.uint8)
     with isolated(device):
         rule = Replay(
-            network, as_tensor(uniforms.reshape(-1, shape[2], 3).T, device), dtype
+            network.warps, as_tensor(uniforms.reshape(-1, shape[2], 3).T, device), dtype
         )
         rows = encode_rows(model.encoding, copies, device)[0]._replace(roles=roles)
-        positions = sweep(network, rows, model.snap, rule).T.cpu().numpy()
+        positions = network.sweep(rows, model.snap, rule).T.cpu().numpy()
         values = np.where(missing, model.encoding.decode(positions), copies)
         rows = encode_rows(model.encoding, values, device)[0]
         joint = network.terms(rows, dtype).double().sum(0)

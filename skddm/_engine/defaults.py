@@ -31,7 +31,7 @@ def _by_rows(shape: Shape, *steps: tuple[int, float]) -> float:
 
 
 def n_members(parameters: SharedParameters, shape: Shape) -> int:
-    if parameters.bijection == "dense":
+    if parameters.bijection == "dense" or parameters.image_shape is not None:
         return 1
     rule = round(_by_rows(shape, (3000, 4), (6000, 3), (12_000, 2), (60_000, 1)))
     # The Gaussians carry a wide table, and a member costs in step with its width.
@@ -55,14 +55,23 @@ def settings(parameters: SharedParameters, shape: Shape) -> dict[str, Any]:
     width = max(width, min(2 * shape.n_columns, 128))
     logistics = round(_by_rows(shape, (1000, 2), (8000, 3)))
     logistics -= shape.n_columns > 128
-    return {
+    table = {
         "bijection": parameters.bijection,
         "n_members": n_members(parameters, shape),
         "width": _chosen(parameters.width, 16 * round(width / 16)),
-        "depth": int(parameters.depth),
+        "depth": _chosen(parameters.depth, 2),
         "n_logistics": _chosen(parameters.n_logistics, logistics),
         "reserved": min(1e-4, 0.01 / shape.n_rows),
         **{name: float(getattr(parameters, name)) for name in PENALTIES},
+    }
+    if parameters.image_shape is None:
+        return table
+    return table | {
+        "bijection": "pixels",
+        "image_shape": (*map(int, parameters.image_shape), 1)[:3],
+        "width": _chosen(parameters.width, 32 if shape.n_rows < 5000 else 64),
+        "depth": _chosen(parameters.depth, 3),
+        "n_logistics": _chosen(parameters.n_logistics, 3),
     }
 
 
@@ -75,6 +84,13 @@ def plan(
 ) -> Plan:
     """Plan a run of ``effort`` times the usual length, before ``max_iter``."""
     batch = 64 * round(_by_rows(shape, (500, 2), (3000, 3), (8000, 4), (1_000_000, 12)))
+    rows_per_column = shape.n_rows // shape.n_columns + 1
+    if parameters.image_shape is not None:
+        # Every pixel is an example for the shared weights.
+        batch, rows_per_column = (
+            min(64, max(4, 6400 // shape.n_columns)),
+            4 * shape.n_rows,
+        )
     batch_size = _chosen(parameters.batch_size, min(batch, 2 * shape.n_rows))
     steps = _by_rows(
         shape, (30, 100), (1000, 300), (5000, 900), (20_000, 2600), (10**6, 10_000)
@@ -84,7 +100,7 @@ def plan(
     round_steps = max(6, round(steps / _ROUNDS))
     if deadline is not None:
         effort *= _BUDGETED_EFFORT
-    per_column = Shape(shape.n_rows // shape.n_columns + 1, 1)
+    per_column = Shape(rows_per_column, 1)
     dropout = _by_rows(per_column, (40, 0.4), (300, 0.2), (800, 0.07), (3000, 0))
     return Plan(
         n_rounds=math.ceil(effort * steps / round_steps),

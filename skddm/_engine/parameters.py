@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
-from .._core.registry import BIJECTIONS
 from .checks import COUNT, WEIGHT, Range, one_of
 
 _AUTO = ("auto",)
@@ -18,9 +17,10 @@ class SharedParameters:
     categorical_features: Any = None
     bounds: dict[Any, tuple[Any, Any]] | None = None
     column_types: Any = None
+    image_shape: tuple[int, ...] | None = None
     bijection: str = "autoregressive"
     width: int | str = "auto"
-    depth: int = 2
+    depth: int | str = "auto"
     n_logistics: int | str = "auto"
     n_members: int | str = "auto"
     dropout: float | str = "auto"
@@ -42,9 +42,9 @@ class SharedParameters:
     verbose: int = 0
 
     _ranges: ClassVar[dict[str, Range]] = {
-        "bijection": one_of(*BIJECTIONS),
+        "bijection": one_of("autoregressive", "dense"),
         "width": Range(Integral, 2, 8192, "[]", _AUTO),
-        "depth": Range(Integral, 0, 64, "[]"),
+        "depth": Range(Integral, 0, 64, "[]", _AUTO),
         "n_logistics": Range(Integral, 1, 256, "[]", _AUTO),
         "n_members": Range(Integral, 1, 64, "[]", _AUTO),
         "dropout": Range(Real, 0, 1, options=_AUTO),
@@ -70,8 +70,29 @@ class SharedParameters:
                 f"n_members={self.n_members} needs bijection='autoregressive': an "
                 "average of dense models is no bijection. Leave it at 'auto'."
             )
+        if self.image_shape is not None:
+            self._check_image_parameters()
         for name in PENALTIES:
             if getattr(self, name) and self.bijection != "dense":
                 raise ValueError(
                     f"{name} needs bijection='dense'; leave it at 0 otherwise."
                 )
+
+    def _check_image_parameters(self) -> None:
+        shape = self.image_shape
+        if not isinstance(shape, tuple | list) or len(shape) not in (2, 3):
+            raise ValueError(
+                "image_shape must be (height, width) or (height, width, channels); "
+                f"got {shape!r}."
+            )
+        for side in shape:
+            COUNT.check("Each entry of image_shape", side)
+        clashes = {
+            "categorical_features": self.categorical_features is not None,
+            "bounds": self.bounds is not None,
+            "column_types": self.column_types is not None,
+            "bijection": self.bijection != "autoregressive",
+            "n_members": self.n_members not in ("auto", 1),
+        }
+        for name in (name for name, clash in clashes.items() if clash):
+            raise ValueError(f"With image_shape, leave {name} at its default.")

@@ -326,14 +326,7 @@ def _read(
         schema = Schema.infer(
             X, categorical_features=parameters.categorical_features, rows=rows
         )
-        encoding = Encoding.infer(
-            schema,
-            table,
-            rows=rows,
-            bounds=parameters.bounds,
-            column_types=parameters.column_types,
-            provisional=provisional,
-        )
+        encoding = _encoding(parameters, schema, table, rows, provisional)
     table = schema.check(table)
     cache = schema.read(table) if n_rows * n_columns <= _CACHED_CELLS else None
     extra = (
@@ -344,6 +337,30 @@ def _read(
     if not BIJECTIONS[settings["bijection"]].conditions:
         check_dense_table(schema, source.values, source.n_rows + len(extra))
     return source, weights
+
+
+def _encoding(
+    parameters: SharedParameters,
+    schema: Schema,
+    table: Table,
+    rows: np.ndarray | None,
+    provisional: bool,
+) -> Encoding:
+    if (shape := parameters.image_shape) is None:
+        return Encoding.infer(
+            schema,
+            table,
+            rows=rows,
+            bounds=parameters.bounds,
+            column_types=parameters.column_types,
+            provisional=provisional,
+        )
+    if np.prod(shape) != table.shape[1]:
+        raise ValueError(
+            f"image_shape={shape} has {np.prod(shape)} values, but X has "
+            f"{table.shape[1]} columns."
+        )
+    return Encoding.pixels(schema, table, rows, provisional=provisional)
 
 
 def _train_group(*arguments: Any, show: bool) -> Outcome:

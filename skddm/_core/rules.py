@@ -1,0 +1,134 @@
+"""How a sweep picks each cell: by chance, by given uniforms or by its latent."""
+
+from abc import ABC, abstractmethod
+from typing import Protocol
+
+import numpy as np
+import torch
+from scipy.optimize.elementwise import find_root
+from torch import Tensor
+
+from . import mixture
+from .data import as_tensor
+from .features import point_targets
+from .gaussian import Conditional
+from .warp import Warps
+
+
+class Rule(Protocol):
+    """How a sweep picks each cell from the members' heads."""
+
+    dtype: torch.dtype
+
+    def number(self, column: int, heads: Tensor, base: Conditional) -> Tensor: ...
+
+    def category(self, column: int, logits: Tensor) -> Tensor: ...
+
+
+class _Choose(ABC):
+    """Pick a member, then a component, then a value: no root finding."""
+
+    def __init__(self, warps: Warps) -> None:
+        self._warps = warps
+
+    @abstractmethod
+    def _choices(self, column: int, like: Tensor) -> Tensor:
+        """Return uniforms for the member and the component, of shape (2, rows)."""
+
+    @abstractmethod
+    def _level(self, column: int, like: Tensor) -> Tensor:
+        """Return a uniform for the quantile within the component."""
+
+    def _pick_member(self, column: int, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        uniform = self._choices(column, outputs)
+        member = (uniform[0] * len(outputs)).long().clamp_(max=len(outputs) - 1)
+        return outputs.gather(0, member.expand(1, *outputs.shape[1:]))[0], uniform[1]
+
+    def number(self, column: int, heads: Tensor, base: Conditional) -> Tensor:
+        heads, uniform = self._pick_member(column, heads)
+        # Double precision here keeps the tails, and keeps draws distinct.
+        level = self._level(column, base.mean[0])
+        residual, warp = mixture.draw(heads, uniform, level)
+        values = torch.addcmul(base.mean, base.deviation, residual)
+        return self._warps.inverse(values.gather(0, warp[None])[0], warp, column)
+
+    def category(self, column: int, logits: Tensor) -> Tensor:
+        return mixture.choose(*self._pick_member(column, logits))
+
+
+class Draw(_Choose):
+    """Choose by fresh uniforms from a generator."""
+
+    dtype = torch.float32
+
+    def __init__(self, warps: Warps, generator: torch.Generator) -> None:
+        super().__init__(warps)
+        self._generator = generator
+
+    def _choices(self, column: int, like: Tensor) -> Tensor:
+        return like.new_empty((2, like.shape[-1])).uniform_(generator=self._generator)
+
+    def _level(self, column: int, like: Tensor) -> Tensor:
+        return torch.empty_like(like).uniform_(generator=self._generator)
+
+
+class Replay(_Choose):
+    """Choose by the caller's uniforms, of shape (3, columns, rows)."""
+
+    def __init__(self, warps: Warps, uniforms: Tensor, dtype: torch.dtype) -> None:
+        super().__init__(warps)
+        self._uniforms, self.dtype = uniforms, dtype
+
+    def _choices(self, column: int, like: Tensor) -> Tensor:
+        return self._uniforms[:2, column].to(like)
+
+    def _level(self, column: int, like: Tensor) -> Tensor:
+        return self._uniforms[2, column]
+
+
+class Invert:
+    """Solve for the cell whose conditional CDF has a given logit."""
+
+    dtype = torch.float64
+
+    def __init__(self, warps: Warps, logits: Tensor, reserved: float) -> None:
+        self._warps, self._logits, self._reserved = warps, logits, reserved
+
+    def number(self, column: int, heads: Tensor, base: Conditional) -> Tensor:
+        warps, target = self._warps, self._logits[column]
+
+        def excess(stretched: np.ndarray, index: np.ndarray) -> np.ndarray:
+            rows = as_tensor(index, target.device, torch.int64)
+            position = as_tensor(np.sinh(stretched)[None], target.device)
+            x, slope = warps.forward(position, slice(column, column + 1))
+            residual = (x - base.mean[:, None, rows]) / base.deviation[:, None, rows]
+            cells = point_targets(residual, slope, self.dtype)
+            below, above = mixture.log_tails(heads[:, None, ..., rows], cells)
+            return (below[0] - above[0] - target[rows]).cpu().numpy()
+
+        # A mixture's quantile lies between those of its components.
+        _, location, log_precision = mixture.unpack(heads[:, None])
+        quantiles = (location + target * (-log_precision).exp())[:, 0]
+        extremes = torch.stack(
+            [quantiles.amin((0, 2)) - 1e-6, quantiles.amax((0, 2)) + 1e-6]
+        )
+        values = base.mean + base.deviation * extremes
+        warp = torch.arange(values.shape[1], device=target.device)[:, None]
+        ends = warps.inverse(values, warp.expand_as(values), column)
+        bracket = np.arcsinh(
+            torch.stack(ends.flatten(0, 1).aminmax(dim=0)).cpu().numpy()
+        )
+        found = find_root(
+            excess,
+            tuple(bracket),
+            args=(np.arange(len(target)),),
+            tolerances={"xatol": 1e-15, "xrtol": 1e-15, "fatol": 1e-13},
+        )
+        # A latent beyond the reach of float64 gives the furthest position.
+        furthest = np.where(found.f_bracket[0] > 0, *bracket)
+        root = np.where(np.isnan(found.x), furthest, found.x)
+        return as_tensor(np.sinh(root), target.device)
+
+    def category(self, column: int, logits: Tensor) -> Tensor:
+        below = logits.softmax(1).mean(0).cumsum(0) * (1 - self._reserved)
+        return (below[:-1] < self._logits[column].sigmoid()).sum(0)

@@ -1,0 +1,91 @@
+"""image_shape: the same guarantees from weights shared over positions."""
+
+import itertools
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.datasets import load_digits
+
+from skddm import DDMClassifier, DDMDensity, DDMImputer
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+QUICK = {"width": 16, "max_iter": 8, "random_state": 0}
+
+
+@pytest.fixture(scope="module")
+def digits():
+    X, y = load_digits(return_X_y=True)
+    return X.astype(np.uint8), y
+
+
+@pytest.fixture(scope="module")
+def model(digits):
+    return DDMDensity(image_shape=(8, 8), **QUICK).fit(digits[0][:1500])
+
+
+@pytest.mark.parametrize("shape", [(2, 2), (1, 2, 2)])
+def test_all_images_sum_to_one_and_samples_follow(rng, shape):
+    X = rng.binomial(3, rng.beta(1, 1, (600, 1)), (600, 4)).astype(np.uint8)
+    model = DDMDensity(image_shape=shape, **QUICK).fit(X)
+    images = np.array(list(itertools.product(range(4), repeat=4)))
+    probabilities = np.exp(model.score_samples(images))
+    assert probabilities.sum() == pytest.approx(1, abs=1e-3)
+    draws = model.sample(50_000, random_state=0)
+    shares = np.bincount(draws @ 4 ** np.arange(3, -1, -1), minlength=256) / len(draws)
+    assert_allclose(shares, probabilities, atol=4e-3)
+
+
+def test_a_pixel_ignores_later_ones(digits, model):
+    X = digits[0][1500:1520].astype(float)
+    changed = X.copy()
+    changed[:, 27] = 16 - X[:, 27]
+    before, after = model.score_features(X), model.score_features(changed)
+    assert_array_equal(before[:, :27], after[:, :27])
+    assert not np.allclose(before[:, 35], after[:, 35])
+
+
+def test_images_round_trip_and_beat_independent_pixels(digits, model):
+    train, test = digits[0][:1500], digits[0][1500:]
+    assert_array_equal(
+        model.inverse_transform(model.transform(test[:9] * 1.0)), test[:9]
+    )
+    counts = (train[..., None] == np.arange(17)).sum(0) + 0.1
+    independent = np.log(counts / counts.sum(1, keepdims=True))[np.arange(64), test]
+    loaded = pickle.loads(pickle.dumps(model))
+    assert loaded.score(test) == model.score(test) > independent.sum(1).mean() + 5
+
+
+def test_half_an_image_is_completed(digits):
+    X = digits[0].astype(float)
+    half = np.where(np.arange(64) < 32, X[1500:1560], np.nan)
+    filled = (
+        DDMImputer(image_shape=(8, 8), n_draws=8, **QUICK).fit(X[:1500]).transform(half)
+    )
+    assert_array_equal(filled[:, :32], half[:, :32])
+    assert (
+        np.mean((filled - X[1500:1560])[:, 32:40] ** 2)
+        < 0.8 * X[:, 32:40].var(0).mean()
+    )
+
+
+def test_digits_are_classified(digits):
+    X, y = digits
+    model = DDMClassifier(image_shape=(8, 8), **QUICK).fit(X[:1500], y[:1500])
+    assert model.score(X[1500:], y[1500:]) > 0.8
+
+
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        {"image_shape": 64},
+        {"image_shape": (8, 7)},
+        {"image_shape": (8, 8.0)},
+        {"image_shape": (8, 8), "n_members": 2},
+    ],
+    ids=str,
+)
+def test_a_bad_shape_is_named(digits, parameters):
+    with pytest.raises(ValueError, match="image_shape"):
+        DDMDensity(**parameters).fit(digits[0])
