@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 from scipy import stats
-from scipy.special import digamma, rel_entr
+from scipy.special import rel_entr
 from sklearn.base import clone
 from sklearn.neighbors import NearestNeighbors
 
 _NEIGHBOURS = 16
 _SHUFFLES = 2
+# Limits the correction of blur, which also amplifies noise.
+_MAX_DECAY = 10.0
 
 
 def normal_scores(x: np.ndarray) -> np.ndarray:
@@ -33,30 +35,41 @@ def model_gains(density: Any, scores: np.ndarray) -> np.ndarray:
 def neighbour_gains(scores: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """Compare the rows' entropy with that of copies whose columns are shuffled.
 
-    Both are Kozachenko-Leonenko estimates, whose biases largely cancel.
+    Both are Kozachenko-Leonenko estimates, one for each of the nearest neighbours,
+    and their biases largely cancel.
     """
     shuffled = (random.permuted(scores, axis=0) for _ in range(_SHUFFLES))
-    independent = np.mean([_log_volumes(copy).mean() for copy in shuffled])
-    gains = independent - _log_volumes(scores)
-    # Ranks fix the mean of the squared radius, so what it explains is no error.
-    radius = np.square(scores).sum(1)
-    radius -= radius.mean()
-    return gains - radius * (radius @ gains) / (radius @ radius + 1e-12)
+    independent = np.mean([_log_distances(copy).mean(0) for copy in shuffled], axis=0)
+    gains = scores.shape[1] * (independent - _log_distances(scores))
+    # Ranks fix the mean of the squared norm, so what it explains is no error.
+    norm = np.square(scores).sum(1)
+    norm -= norm.mean()
+    gains -= np.outer(norm, norm @ gains / (norm @ norm + 1e-12))
+    return _unblur(gains, np.exp(2 * independent) / scores.shape[1])
 
 
-def _log_volumes(points: np.ndarray) -> np.ndarray:
-    """Return the log volume around each point, up to a constant.
+def _log_distances(points: np.ndarray) -> np.ndarray:
+    count = min(_NEIGHBOURS, len(points) // 2)
+    search = NearestNeighbors(n_neighbors=count, algorithm="brute").fit(points)
+    return np.log(search.kneighbors()[0].clip(min=1e-12))
 
-    The ball out to a neighbour blurs the density by a term in its squared radius.
-    Weights over the nearest few extrapolate that term to zero.
+
+def _unblur(gains: np.ndarray, blur: np.ndarray) -> np.ndarray:
+    """Combine gains of shape (rows, neighbours) into those at a radius of zero.
+
+    The ball out to a neighbour blurs the density, which damps the gain about
+    exponentially in ``blur``, the squared radius for each column. The decay is
+    fitted only to a gain that chance does not explain.
     """
-    n_columns, k = points.shape[1], np.arange(1, min(_NEIGHBOURS, len(points) - 1) + 1)
-    distances = NearestNeighbors(n_neighbors=len(k), algorithm="brute")
-    logs = np.log(distances.fit(points).kneighbors()[0].clip(min=1e-12))
-    # In many columns all radii are alike, and the true exponent would amplify noise.
-    blur = np.exp(digamma(k) * max(2 / n_columns, 0.25))
-    weights = np.polyfit(blur, np.eye(len(k)), 1, w=k**-0.5)[1]
-    return n_columns * logs @ weights
+    weights = 1 / np.arange(1, len(blur) + 1)
+    plain = gains @ weights / weights.sum()
+    if plain.mean() < 2 * stats.sem(plain):
+        return plain
+    rates = np.linspace(0, min(_MAX_DECAY, 1 / blur[0]), 30)
+    curves = np.exp(-np.outer(rates, blur))
+    norms = curves**2 @ weights
+    best = np.argmax((curves * weights) @ gains.mean(0) / np.sqrt(norms))
+    return gains @ (curves[best] * weights) / norms[best]
 
 
 def mutual_information(x: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from scipy.special import digamma, log_expit
 from sklearn.utils import Bunch
 
 from ._columns import Table
-from ._core.latents import latent_of
+from ._core.latents import Normal, latent_of
 from ._dependence import model_gains, neighbour_gains, normal_scores
 from ._engine.model import TableModel, encode_rows
 
@@ -68,7 +68,10 @@ def _total_correlation(
     scores = normal_scores(logits)
     gains = model_gains(second, scores)
     at_least = max(0.0, float(gains.mean() - 2 * stats.sem(gains)))
-    return max(gains, neighbour_gains(scores, random), key=np.mean), at_least
+    # With fewer than a few rows to an orthant, no neighbour is near.
+    if math.log2(len(scores)) >= scores.shape[1] + 2:
+        gains = max(gains, neighbour_gains(scores, random), key=np.mean)
+    return gains, at_least
 
 
 def _check_rows(
@@ -132,19 +135,20 @@ def _within(middle: np.ndarray, log_mass: np.ndarray, levels: np.ndarray) -> np.
 
 
 def _divergences(logits: np.ndarray) -> np.ndarray:
-    """Estimate each latent's KL divergence from its target, by Vasicek's spacings.
+    """Estimate each latent's KL divergence from its target, on the normal scale.
 
-    It is minus the entropy of the CDF values. What the estimator gives on average
-    for uniform values is known exactly, and is taken off.
+    The bias of Vasicek's estimator is taken off: what it gives for a perfect
+    sample, and what random spacings lose against even ones.
     """
     n = len(logits)
-    window = round(math.sqrt(n))
-    # Latents that saturate would leave a spacing of zero.
-    levels = np.sort(np.exp(log_expit(logits)), axis=0) + 1e-13 * np.c_[:n]
-    entropies = stats.differential_entropy(
-        levels, window_length=window, method="vasicek"
+    window, rank = round(math.sqrt(n)), np.arange(n)
+    perfect = stats.norm.ppf((rank + 0.5) / n)
+    # Latents that repeat would leave a spacing of zero.
+    points = np.sort(np.c_[perfect, Normal().inputs(logits)], axis=0)
+    points += 1e-12 * rank[:, None]
+    estimates = -stats.norm.logpdf(points).mean(0) - stats.differential_entropy(
+        points, window_length=window, method="vasicek"
     )
-    rank = np.arange(n)
     gaps = np.minimum(rank + window, n - 1) - np.maximum(rank - window, 0)
-    uniform = digamma(gaps).mean() - digamma(n + 1) + math.log(n / (2 * window))
-    return np.maximum(uniform - entropies, 0.0)
+    bias = estimates[0] + np.mean(np.log(gaps) - digamma(gaps))
+    return np.maximum(estimates[1:] - bias, 0.0)
