@@ -12,10 +12,10 @@ from scipy.special import rel_entr
 from sklearn.base import clone
 from sklearn.neighbors import NearestNeighbors
 
-_NEIGHBOURS = 16
+_NEIGHBOURS = 48
 _SHUFFLES = 2
-# Limits the correction of blur, which also amplifies noise.
-_MAX_DECAY = 10.0
+# Undoing blur amplifies noise, so it multiplies the nearest one's gain at most by this.
+_MAX_CORRECTION = 2.7
 
 
 def normal_scores(x: np.ndarray) -> np.ndarray:
@@ -45,11 +45,11 @@ def neighbour_gains(scores: np.ndarray, random: np.random.Generator) -> np.ndarr
     norm = np.square(scores).sum(1)
     norm -= norm.mean()
     gains -= np.outer(norm, norm @ gains / (norm @ norm + 1e-12))
-    return _unblur(gains, np.exp(2 * independent) / scores.shape[1])
+    return _unblur(gains, np.exp(2 * independent))
 
 
 def _log_distances(points: np.ndarray) -> np.ndarray:
-    count = min(_NEIGHBOURS, len(points) // 2)
+    count = min(_NEIGHBOURS, len(points) // 8)
     search = NearestNeighbors(n_neighbors=count, algorithm="brute").fit(points)
     return np.log(search.kneighbors()[0].clip(min=1e-12))
 
@@ -57,16 +57,16 @@ def _log_distances(points: np.ndarray) -> np.ndarray:
 def _unblur(gains: np.ndarray, blur: np.ndarray) -> np.ndarray:
     """Combine gains of shape (rows, neighbours) into those at a radius of zero.
 
-    The ball out to a neighbour blurs the density, which damps the gain about
-    exponentially in ``blur``, the squared radius for each column. The decay is
-    fitted only to a gain that chance does not explain.
+    The ball out to a neighbour blurs the density, which damps the gain by about
+    ``(1 + rate * blur) ** 2``, with ``blur`` the squared radius. The rate is fitted
+    only to a gain that chance does not explain.
     """
-    weights = 1 / np.arange(1, len(blur) + 1)
+    weights = np.arange(1, len(blur) + 1) ** -0.5
     plain = gains @ weights / weights.sum()
     if plain.mean() < 2 * stats.sem(plain):
         return plain
-    rates = np.linspace(0, min(_MAX_DECAY, 1 / blur[0]), 30)
-    curves = np.exp(-np.outer(rates, blur))
+    rates = np.linspace(0, 1, 100) ** 2 * (_MAX_CORRECTION**0.5 - 1) / blur[0]
+    curves = (1 + np.outer(rates, blur)) ** -2
     norms = curves**2 @ weights
     best = np.argmax((curves * weights) @ gains.mean(0) / np.sqrt(norms))
     return gains @ (curves[best] * weights) / norms[best]
