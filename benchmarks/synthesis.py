@@ -70,6 +70,7 @@ def _read(folder: Path, name: str) -> pd.DataFrame:
 def _adversarial_forest(train: pd.DataFrame, n_rows: int) -> pd.DataFrame:
     from arfpy.arf import arf
 
+    vars(np).setdefault("in1d", np.isin)  # arfpy calls it; numpy 2.4 removed it.
     np.random.seed(SEED)  # noqa: NPY002 - arfpy draws from the global generator.
     forest = arf(_numbers_and_categories(train), verbose=False, random_state=SEED)
     forest.forde()
