@@ -151,7 +151,7 @@ class Problem:
             parts = spans(n_rows, max(1, 2**20 // n_columns))
             hashes = [column_hashes(source.values(groups[p])).sum(1) for p in parts]
             groups = number_groups(np.concatenate(hashes))
-        self._start_groups = groups[self._start_rows]
+        self._groups, self._start_groups = groups, groups[self._start_rows]
         own = np.bincount(self._start_groups, weights[self._start_rows], n_rows)[groups]
         fraction = defaults.validation_fraction(self.parameters, self.shape)
         folds = np.full(n_rows, TRAIN, np.int8)
@@ -201,6 +201,18 @@ class Problem:
             )
         return TableModel(source.schema, encoding, bijection)
 
+    def own_by_class(self, responsibilities: np.ndarray) -> np.ndarray:
+        """Return `TrainingSet.own` for a `start` from these responsibilities."""
+        index, own = self._start_rows, np.zeros_like(responsibilities)
+        memberships = self.data.weights[index, None] * responsibilities[index]
+        np.add.at(own, self._start_groups, memberships)
+        return own[self._groups]
+
+    @property
+    def small(self) -> bool:
+        """Whether its jobs should run in threads."""
+        return self.shape.n_rows * self.shape.n_columns < _SMALL_CELLS
+
     def deadline(self, share: float = 1.0) -> float | None:
         """Return when a share of ``max_time`` will have passed."""
         budget = self.parameters.max_time
@@ -231,10 +243,9 @@ class Problem:
             plan = replace(plan, mask_fraction=0.0)
         n_groups = min(effective_n_jobs(parameters.n_jobs), bijection.n_members)
         groups = np.array_split(np.arange(bijection.n_members), n_groups)
-        small = self.shape.n_rows * self.shape.n_columns < _SMALL_CELLS
         outcomes = Parallel(
             n_groups if n_groups == 1 else parameters.n_jobs,
-            prefer="threads" if small else None,
+            prefer="threads" if self.small else None,
         )(
             delayed(_train_group)(
                 bijection,
