@@ -164,12 +164,24 @@ def test_a_bad_given_is_named(ship, given, message):
     [
         ([f"id{i}" for i in range(40)], "'bad' looks like identifiers"),
         ([*map(str, range(39)), "?"], "'bad' holds numbers stored as text"),
+        ([f"3,{i % 30:03}" for i in range(40)], "'bad' holds numbers.*'3,000'"),
+        ([f"{i % 30}.5 mm" for i in range(40)], "'bad' holds numbers.*'0.5 mm'"),
+        ([f"${i % 30}" for i in range(40)], "'bad' holds numbers"),
         ([None] * 40, "'bad' has only missing"),
     ],
 )
 def test_an_unusable_column_is_refused_by_name(column, message):
     with pytest.raises(ValueError, match=message):
         DDMDensity().fit(passengers(40, 0).assign(bad=column))
+
+
+def test_labels_that_start_with_digits_are_categories():
+    i = np.arange(90)
+    frame = pd.DataFrame(
+        {"seat": [f"{k % 30}A" for k in i], "term": [f"{k % 12} months" for k in i]}
+    )
+    columns = DDMDensity(n_members=1, random_state=0).fit(frame).columns_
+    assert [len(column["categories"]) for column in columns.values()] == [30, 12]
 
 
 def test_a_bounded_column_is_normalised_within_its_bounds(bounded):

@@ -2,6 +2,7 @@
 
 import datetime
 import math
+import re
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from numbers import Real
@@ -15,6 +16,10 @@ from .tables import Array, is_missing, naive_utc, raw_objects
 MAX_CATEGORIES = 1000
 _FEW_CATEGORIES = 20
 _FLOAT_MAX = float(np.finfo(np.float64).max)
+# A number with separators, a currency or a unit: "3,750", "$4.20", "39.5 mm".
+_DRESSED_NUMBER = re.compile(
+    r"[-+]?[$€£¥]? ?-?\d+(?:[,'\s]\d+)*(?:[.,]\d+)?\s?(?:[%$€£¥]|°[CF]?|[a-zµ/]{1,6})?"
+)
 _TIME_KINDS = {"datetime": "M", "duration": "m"}
 
 
@@ -181,6 +186,15 @@ def _check_text(name: Any, distinct: set[Any], n_rows: int) -> None:
             f"Column {name!r} holds numbers stored as text{mixed}. Convert it to "
             "numbers, with NaN for missing values, or list it in "
             "categorical_features if they are codes."
+        )
+    dressed = [word for word in words if _DRESSED_NUMBER.fullmatch(word.strip())]
+    if dressed and len(dressed) + len(numbers) > max(
+        _FEW_CATEGORIES, len(distinct) / 2
+    ):
+        raise ValueError(
+            f"Column {name!r} holds numbers stored as text, such as {dressed[0]!r}. "
+            "Remove the units and separators and convert it to numbers, or list it "
+            "in categorical_features if they are codes."
         )
     if len(distinct) > max(_FEW_CATEGORIES, 0.9 * n_rows):
         raise _identifier_error(

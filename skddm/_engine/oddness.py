@@ -86,7 +86,7 @@ class Oddness:
         return self.shifts * ~(self.model.encoding.on_atom(values) | np.isnan(values))
 
     def _views(self, values: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        """Extend one pattern's scores, of (rows, members), to (rows, members, views)."""
+        """Extend one pattern's (rows, members) scores to (rows, members, views)."""
         missing = np.isnan(values[0])
         n_points = _RESCORED_POINTS if _has_many_like_it(missing) else None
         distances = self.neighbours.within(~missing, n_points).log_distances(values)
