@@ -137,6 +137,15 @@ def test_the_classifier_separates_rings_that_no_plane_does():
     np.testing.assert_allclose(radii, [1, 0.5], atol=0.08)
 
 
+def test_a_stream_keeps_its_target_and_improves():
+    model, test = dense(latent="uniform"), moons(1000, 9)
+    first = model.partial_fit(moons(500, 0)).score(test)
+    for seed in 1, 2, 3:
+        model.partial_fit(moons(500, seed))
+    assert model.score(test) > first
+    assert model.transform(test).mean() == pytest.approx(0.5, abs=0.05)
+
+
 def test_the_mixture_finds_blobs():
     X, y = make_blobs(300, centers=[[0, 0], [8, 0], [0, 8]], random_state=0)
     labels = dense(DDMMixture, n_components=3).fit_predict(X)

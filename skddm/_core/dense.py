@@ -231,7 +231,7 @@ class Dense(Bijection):
         inputs = as_tensor(self.latent.inputs(logits.cpu().numpy()), self.device)
         layers, labels = self.layers(self.parameters(torch.float64)), rows.labels
         white = layers.inverse((inputs - self._centre) / self._scale, labels)
-        warped, gaussians = torch.empty_like(white), self.gaussians
+        warped, gaussians = white.new_empty(white.shape), self.gaussians
         for part, label, whitener in gaussians.groups(None, labels):
             residual = white[:, part] * gaussians.spread[label, 0]
             centred = torch.linalg.solve_triangular(whitener[0], residual, upper=False)
