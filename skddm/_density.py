@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from ._core.latents import LATENTS, Latent, latent_of
 from ._engine.base import BaseDDM
 from ._engine.checks import COUNT, Range, make_generator, one_of, weighted_mean
+from ._engine.clusters import train_or_cluster
 from ._engine.conditioning import draw_missing
 from ._engine.limits import check_conditionals
 from ._engine.model import TableModel
@@ -101,6 +102,10 @@ class DDMDensity(OneToOneFeatureMixin, TransformerMixin, DensityMixin, BaseDDM):
         cuts in.
     verbose : int, default=0
         If positive, show a progress bar.
+    max_clusters : int, default=32
+        On numeric tables of up to 20,000 rows and 64 columns, a mixture of up to
+        this many Gaussian starts replaces the network if it scores clearly better
+        on the validation rows. 1 always keeps the network.
     latent : {"normal", "uniform", "logistic", "laplace", "beta"}, default="normal"
         The distribution of each latent, in the standard form of `scipy.stats`. It
         changes the density only under the dense bijection.
@@ -126,6 +131,9 @@ class DDMDensity(OneToOneFeatureMixin, TransformerMixin, DensityMixin, BaseDDM):
         masked rows take part, so compare its trend, not its level.
     validation_score_ : ndarray of shape (n_iter_,)
         Mean objective of a member on its validation rows, in nats.
+    n_clusters_ : int
+        The number of Gaussian starts that replaced the network, or 1. The curves
+        describe the network either way.
     n_samples_seen_ : int
         Rows of non-zero weight passed to the fits that made this model.
     n_features_in_ : int
@@ -145,6 +153,7 @@ class DDMDensity(OneToOneFeatureMixin, TransformerMixin, DensityMixin, BaseDDM):
     (5, 4)
     """
 
+    max_clusters: int = 32
     latent: str = "normal"
     sparsity: float = 0.1
     concentration: float = 0.5
@@ -153,6 +162,7 @@ class DDMDensity(OneToOneFeatureMixin, TransformerMixin, DensityMixin, BaseDDM):
         **BaseDDM._ranges,
         "latent": one_of(*LATENTS),
         "sparsity": Range(Real, 1e-4, 0.9999, "[]"),
+        "max_clusters": COUNT,
         "concentration": Range(Real, 0.01, 10, "[]"),
     }
 
@@ -179,7 +189,8 @@ class DDMDensity(OneToOneFeatureMixin, TransformerMixin, DensityMixin, BaseDDM):
         """
         with self._fitting(X) as previous:
             problem = Problem(self, X, sample_weight, X_val=X_val, previous=previous)
-            self._keep(problem, *problem.train(previous or self._start(problem)))
+            start = previous or self._start(problem)
+            self._keep(problem, *train_or_cluster(problem, start, self.max_clusters))
         return self
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -208,6 +219,11 @@ class DDMDensity(OneToOneFeatureMixin, TransformerMixin, DensityMixin, BaseDDM):
             model, seen = previous or self._start(problem), self._rows_seen()
             self._keep(problem, *problem.train_chunk(model, rows_before=seen))
         return self
+
+    @property
+    def n_clusters_(self) -> int:
+        check_is_fitted(self)
+        return getattr(self._model.bijection, "n_clusters", 1)
 
     def _start(self, problem: Problem) -> TableModel:
         return problem.start(

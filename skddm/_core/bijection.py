@@ -110,6 +110,10 @@ class Bijection(ABC):
     def sample(self, rows: Rows, snap: Snap, generator: torch.Generator) -> Tensor:
         """Draw positions on the axes for the scored cells of ``rows``."""
 
+    def resumed(self) -> "Bijection":
+        """Return the model that further training starts from."""
+        return self
+
     def sweep_size(self, patterned: bool) -> int:
         """Return the rows to generate at once; ``patterned`` ones differ in roles."""
         return self.chunk_size

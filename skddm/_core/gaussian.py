@@ -91,10 +91,26 @@ class Gaussians(NamedTuple):
                 own = weights[rows]
                 pull = own / self.total[label]
                 white = leave_out(white, self.influence[label] * own, pull, pattern)
-            residual[..., rows] = white / self.spread[label]
-            diagonal = whitener.diagonal(dim1=1, dim2=2)[..., None]
-            slope[..., rows] = diagonal / self.spread[label]
-        return residual, slope
+            residual[..., rows] = white
+            slope[..., rows] = whitener.diagonal(dim1=1, dim2=2)[..., None]
+        spread = self.spreads(slope, labels, patterned=roles is not None)
+        return residual / spread, slope / spread
+
+    def spreads(
+        self, diagonal: Tensor, labels: Tensor | None, patterned: bool
+    ) -> Tensor:
+        """Return the spread of each cell, from the diagonal of its whitener.
+
+        `spread` corrects a variance of the joint. The same amount matters less to
+        the larger variance that remains when fewer columns are known.
+        """
+        classes = slice(1) if labels is None else labels
+        spread = self.spread[classes, ..., 0].permute(1, 2, 0)
+        if not patterned:
+            return spread
+        joint = self.whitener.diagonal(dim1=2, dim2=3)[classes].permute(1, 2, 0)
+        share = (diagonal / joint).square_().clamp_(max=1)
+        return (1 - share + share * spread.square()).sqrt_()
 
     def log_density(self, x: Tensor, warp: int) -> Tensor:
         """Return, up to a constant, each class's log density under one warp."""
@@ -192,7 +208,9 @@ class Conditioner:
             self._group[rows] = number
         classes = slice(1) if labels is None else labels
         self._mean = gaussians.mean[classes, ..., 0].permute(1, 2, 0)
-        self._spread = gaussians.spread[classes, ..., 0].permute(1, 2, 0)
+        diagonal = self._whiteners.diagonal(dim1=2, dim2=3).permute(1, 2, 0)
+        diagonal = diagonal if len(groups) == 1 else diagonal[..., self._group]
+        self._spread = gaussians.spreads(diagonal, labels, patterned=roles is not None)
         # Centred values: zero until they are known.
         self._known = torch.zeros_like(x)
         if roles is not None:

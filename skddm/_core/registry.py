@@ -2,11 +2,13 @@
 
 from .autoregressive import Autoregressive
 from .bijection import Bijection
+from .clustered import Clustered
 from .dense import Dense
 from .pixels import Pixels
 
 BIJECTIONS: dict[str, type[Bijection]] = {
     "autoregressive": Autoregressive,
+    "clustered": Clustered,
     "dense": Dense,
     "pixels": Pixels,
 }

@@ -25,7 +25,7 @@ class Rule(Protocol):
     def category(self, column: int, logits: Tensor) -> Tensor: ...
 
 
-class _Choose(ABC):
+class Choose(ABC):
     """Pick a member, then a component, then a value: no root finding."""
 
     def __init__(self, warps: Warps) -> None:
@@ -44,6 +44,10 @@ class _Choose(ABC):
         member = (uniform[0] * len(outputs)).long().clamp_(max=len(outputs) - 1)
         return outputs.gather(0, member.expand(1, *outputs.shape[1:]))[0], uniform[1]
 
+    def cluster(self, logits: Tensor) -> Tensor:
+        """Pick clusters of a one-member model, by the uniform that it has no use for."""
+        return mixture.choose(logits, self._choices(0, logits)[0])
+
     def number(self, column: int, heads: Tensor, base: Conditional) -> Tensor:
         heads, uniform = self._pick_member(column, heads)
         # Double precision here keeps the tails, and keeps draws distinct.
@@ -56,7 +60,7 @@ class _Choose(ABC):
         return mixture.choose(*self._pick_member(column, logits))
 
 
-class Draw(_Choose):
+class Draw(Choose):
     """Choose by fresh uniforms from a generator."""
 
     dtype = torch.float32
@@ -72,7 +76,7 @@ class Draw(_Choose):
         return torch.empty_like(like).uniform_(generator=self._generator)
 
 
-class Replay(_Choose):
+class Replay(Choose):
     """Choose by the caller's uniforms, of shape (3, columns, rows)."""
 
     def __init__(self, warps: Warps, uniforms: Tensor, dtype: torch.dtype) -> None:
@@ -87,28 +91,43 @@ class Replay(_Choose):
 
 
 class Invert:
-    """Solve for the cell whose conditional CDF has a given logit."""
+    """Solve for the cell whose conditional CDF has a given logit.
+
+    Heads may hold several copies of the rows. Their CDFs are then mixed by
+    `weights`, which are logits of shape (copies, rows).
+    """
 
     dtype = torch.float64
 
     def __init__(self, warps: Warps, logits: Tensor, reserved: float) -> None:
         self._warps, self._logits, self._reserved = warps, logits, reserved
+        self.weights = torch.zeros_like(logits[:1])
 
     def number(self, column: int, heads: Tensor, base: Conditional) -> Tensor:
         warps, target = self._warps, self._logits[column]
+        weights = self.weights.log_softmax(0)
+        copies = torch.arange(weights.numel(), device=target.device).view_as(weights)
 
         def excess(stretched: np.ndarray, index: np.ndarray) -> np.ndarray:
-            rows = as_tensor(index, target.device, torch.int64)
-            position = as_tensor(np.sinh(stretched)[None], target.device)
+            open_rows = as_tensor(index, target.device, torch.int64)
+            rows = copies[:, open_rows].flatten()
+            position = as_tensor(np.sinh(stretched), target.device).repeat(
+                1, len(copies)
+            )
             x, slope = warps.forward(position, slice(column, column + 1))
             residual = (x - base.mean[:, None, rows]) / base.deviation[:, None, rows]
             cells = point_targets(residual, slope, self.dtype)
-            below, above = mixture.log_tails(heads[:, None, ..., rows], cells)
-            return (below[0] - above[0] - target[rows]).cpu().numpy()
+            below, above = (
+                (tail.view(len(copies), -1) + weights[:, open_rows]).logsumexp(0)
+                for tail in mixture.log_tails(heads[:, None, ..., rows], cells)
+            )
+            return (below - above - target[open_rows]).cpu().numpy()
 
         # A mixture's quantile lies between those of its components.
         _, location, log_precision = mixture.unpack(heads[:, None])
-        quantiles = (location + target * (-log_precision).exp())[:, 0]
+        quantiles = (location + target.repeat(len(copies)) * (-log_precision).exp())[
+            :, 0
+        ]
         extremes = torch.stack(
             [quantiles.amin((0, 2)) - 1e-6, quantiles.amax((0, 2)) + 1e-6]
         )
@@ -116,7 +135,7 @@ class Invert:
         warp = torch.arange(values.shape[1], device=target.device)[:, None]
         ends = warps.inverse(values, warp.expand_as(values), column)
         bracket = np.arcsinh(
-            torch.stack(ends.flatten(0, 1).aminmax(dim=0)).cpu().numpy()
+            torch.stack(ends.view(-1, len(target)).aminmax(dim=0)).cpu().numpy()
         )
         found = find_root(
             excess,

@@ -16,6 +16,12 @@ _CLEAR = 0.8
 _MIN_ROWS = 4
 
 
+def clearly_positive(gains: np.ndarray, shares: np.ndarray) -> bool:
+    """Tell whether the mean gain of rows, with shares that sum to 1, is beyond chance."""
+    gain = shares @ gains
+    return bool(gain > _CLEAR * np.sqrt(shares**2 @ (gains - gain) ** 2))
+
+
 class Keeper:
     """Follows one member. Without held-out rows, it keeps the last round.
 
@@ -48,10 +54,6 @@ class Keeper:
             scores = [objective(self._model, self._live, b)[0] for b in self._blocks]
         return torch.cat(scores).double().cpu().numpy() if scores else np.zeros(0)
 
-    def _clearly_positive(self, gains: np.ndarray) -> bool:
-        gain = self._weights @ gains
-        return bool(gain > _CLEAR * np.sqrt(self._weights**2 @ (gains - gain) ** 2))
-
     def update(self, diverged: bool) -> float:
         """Score the member as it is now; NaN if it has stopped or has no rows.
 
@@ -68,7 +70,7 @@ class Keeper:
         self._last_gain = gain
         if not diverged and (gain > 0 or not len(gains)):
             self._best, self._best_scores, self._behind = self._copy(), scores, 0
-        elif diverged or (self._clearly_positive(-gains) and not climbing):
+        elif diverged or (clearly_positive(-gains, self._weights) and not climbing):
             self._behind += 1
         self.active = self._behind < self._patience and not 0 < len(gains) < _MIN_ROWS
         return float(self._weights @ scores) if len(scores) else np.nan
@@ -76,5 +78,5 @@ class Keeper:
     def result(self) -> Parameters:
         """Return the best round, or the start if chance explains the gain."""
         gains = self._best_scores - self._first_scores
-        learned = len(gains) >= _MIN_ROWS and self._clearly_positive(gains)
+        learned = len(gains) >= _MIN_ROWS and clearly_positive(gains, self._weights)
         return self._best if learned or not len(gains) else self._first

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -39,7 +40,7 @@ class BaseDDM(SharedParameters, BaseEstimator):
             self._check_parameters()
             previous = before.get("_model")
             self._check_names(X, reset=previous is None)
-            yield previous
+            yield previous and replace(previous, bijection=previous.bijection.resumed())
         except BaseException:
             vars(self).clear()
             vars(self).update(before)

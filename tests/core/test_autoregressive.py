@@ -12,7 +12,7 @@ from skddm._core.gaussian import inverse_factor, leave_out
 def fitted(rng):
     X = rng.normal(size=(500, 3))
     X[:, 1:] += np.c_[X[:, 0] ** 2, np.sin(2 * X[:, 1])] * 2
-    return X, DDMDensity(random_state=0).fit(X)
+    return X, DDMDensity(max_clusters=1, random_state=0).fit(X)
 
 
 def test_the_log_determinant_is_autograds(rng):

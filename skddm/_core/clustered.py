@@ -1,0 +1,153 @@
+"""A mixture over clusters, which is itself one autoregressive bijection.
+
+A column's conditional mixes those of the clusters, each weighted by its posterior
+given the earlier columns.
+"""
+
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from . import mixture
+from .autoregressive import Autoregressive
+from .bijection import Bijection
+from .data import ABSENT, GIVEN, SCORED, Axes, Rows, Snap, take
+from .features import Warped, cell_targets, open_ends, warp_cells
+from .gaussian import Conditional
+from .rules import Choose, Invert, Rule
+
+_CLUSTERS = "clusters."
+
+
+class Clustered(Autoregressive):
+    """Numeric columns as a mixture of the classes of an untrained `Autoregressive`.
+
+    It answers in place of a trained network that it beat on held-out rows. The
+    network stays underneath, so that its training can resume.
+    """
+
+    def __init__(
+        self,
+        settings: dict[str, Any],
+        arrays: dict[str, dict[str, np.ndarray]],
+        device: torch.device,
+    ) -> None:
+        super().__init__(settings, arrays, device)
+        own = {
+            name.removeprefix(_CLUSTERS): group
+            for name, group in arrays.items()
+            if name.startswith(_CLUSTERS)
+        }
+        self.inner = Autoregressive(settings["clusters"], own, device)
+        totals = self.inner.gaussians.total
+        self._log_priors = (totals / totals.sum()).log()[:, None]
+        self.n_clusters = self.inner.n_classes
+        self.chunk_size = max(1, 4 * self.inner.chunk_size // self.n_clusters)
+
+    @classmethod
+    def of(cls, network: Bijection, clusters: Bijection) -> Self:
+        settings = network.settings | {
+            "bijection": "clustered",
+            "clusters": clusters.settings,
+        }
+        own = {_CLUSTERS + name: group for name, group in clusters.arrays.items()}
+        return cls(settings, network.arrays | own, network.device)
+
+    def resumed(self) -> Autoregressive:
+        settings = {k: v for k, v in self.settings.items() if k != "clusters"}
+        arrays = {k: v for k, v in self.arrays.items() if not k.startswith(_CLUSTERS)}
+        return Autoregressive(
+            settings | {"bijection": "autoregressive"}, arrays, self.device
+        )
+
+    def _in_every_cluster(self, rows: Rows) -> Rows:
+        index = torch.arange(self.n_clusters * rows.size, device=self.device)
+        return take(rows, index % rows.size)._replace(labels=index // rows.size)
+
+    def _by_cluster(self, x: Tensor) -> Tensor:
+        return x.unflatten(-1, (self.n_clusters, -1))
+
+    def _first_weights(self, rows: Rows, dtype: torch.dtype) -> Tensor:
+        """Return the log joint of each cluster and the given cells, (clusters, rows)."""
+        weights = self._log_priors.expand(-1, rows.size)
+        if rows.roles is None or not (rows.roles == GIVEN).any():
+            return weights
+        roles = torch.where(rows.roles == GIVEN, SCORED, ABSENT).to(rows.roles)
+        given = self._in_every_cluster(rows._replace(roles=roles))
+        return weights + self._by_cluster(self.inner.terms(given, dtype)).sum(0)
+
+    def _joints(self, rows: Rows, dtype: torch.dtype) -> Tensor:
+        """Return the log joint with the first 0, 1, ... columns, for each cluster."""
+        terms = self._by_cluster(self.inner.terms(self._in_every_cluster(rows), dtype))
+        return torch.cat([self._first_weights(rows, dtype)[None], terms]).cumsum(0)
+
+    def terms(self, rows: Rows, dtype: torch.dtype) -> Tensor:
+        return self._joints(rows, dtype).logsumexp(1).diff(dim=0)
+
+    def to_logits(self, rows: Rows, dtype: torch.dtype) -> Tensor:
+        weights = self._joints(rows, dtype)[:-1].log_softmax(1)
+        logits = self._by_cluster(
+            self.inner.to_logits(self._in_every_cluster(rows), dtype)
+        )
+        tails = torch.nn.functional.logsigmoid(torch.stack([logits, -logits]))
+        return torch.sub(*(tails + weights).logsumexp(2)).to(dtype)
+
+    def sweep_size(self, patterned: bool) -> int:
+        return max(
+            1, self.inner.sweep_size(patterned) // (self.n_clusters if patterned else 1)
+        )
+
+    def sweep(self, rows: Rows, snap: Snap, rule: Rule) -> Tensor:
+        assert isinstance(rule, Choose)
+        labels = rule.cluster(self._first_weights(rows, rule.dtype))
+        return self.inner.sweep(rows._replace(labels=labels), snap, rule)
+
+    def from_logits(self, logits: Tensor, rows: Rows, snap: Snap) -> Tensor:
+        rule = _InvertClusters(
+            self, logits, self._first_weights(rows, torch.float64), rows, snap
+        )
+        return self.inner.sweep(self._in_every_cluster(rows), snap, rule)[
+            :, : rows.size
+        ]
+
+
+class _InvertClusters(Invert):
+    """Solve for one cell shared by a row's copies, and update their weights."""
+
+    def __init__(
+        self, model: Clustered, logits: Tensor, weights: Tensor, rows: Rows, snap: Snap
+    ) -> None:
+        super().__init__(model.warps, logits, model.settings["reserved"])
+        self._axes, self._roles, self._snap, self.weights = (
+            model.axes,
+            rows.roles,
+            snap,
+            weights,
+        )
+
+    def number(self, column: int, heads: Tensor, base: Conditional) -> Tensor:
+        position = super().number(column, heads, base).repeat(len(self.weights))
+        only = slice(column, column + 1)
+        cell = (
+            Rows(*self._snap(column, position))
+            if self._axes.tied[column]
+            else Rows(position[None])
+        )
+        x, slope, half = warp_cells(self._warps, cell.lower, cell.upper, only)
+        mean, deviation = (part[:, None] for part in base)
+        cells = Warped(
+            (x - mean) / deviation,
+            slope / deviation,
+            None if half is None else half / deviation,
+        )
+        ends = open_ends(Axes(*(array[only] for array in self._axes)), cell)
+        terms = mixture.log_likelihood(
+            heads[:, None], cell_targets(cells, ends, self.dtype)
+        )
+        terms = terms.view_as(self.weights)
+        if self._roles is not None:
+            terms = terms * (self._roles[column] == SCORED)
+        self.weights = self.weights + terms
+        return position

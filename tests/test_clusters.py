@@ -1,0 +1,68 @@
+"""Tables on which a mixture of Gaussian starts replaces the network."""
+
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import special, stats
+
+from skddm import DDMDensity
+
+CENTRES = 4 * np.random.default_rng(1).normal(size=(4, 5))
+ROOTS = np.random.default_rng(2).normal(size=(4, 5, 5)) / 2
+
+
+def blobs(rng, n):
+    z = rng.integers(4, size=n)
+    return CENTRES[z] + np.einsum("nij,nj->ni", ROOTS[z], rng.normal(size=(n, 5)))
+
+
+def truth(X, columns):
+    parts = [
+        stats.multivariate_normal(centre, root @ root.T).logpdf(X[:, columns])
+        for centre, root in zip(CENTRES[:, columns], ROOTS[:, columns], strict=True)
+    ]
+    return special.logsumexp(parts, axis=0) - np.log(4)
+
+
+@pytest.fixture(scope="module")
+def model():
+    model = DDMDensity(random_state=0).fit(blobs(np.random.default_rng(0), 600))
+    assert model.n_clusters_ > 1
+    return pickle.loads(pickle.dumps(model))
+
+
+def test_joint_marginal_and_conditional_are_near_the_truth(model, rng):
+    X = blobs(rng, 2000)
+    joint, marginal = truth(X, [0, 1, 2, 3, 4]), truth(X, [1, 4])
+    assert 0 < joint.mean() - model.score(X) < 0.2
+    assert abs(marginal.mean() - model.score(X * [np.nan, 1, np.nan, np.nan, 1])) < 0.05
+    assert 0 < np.mean(joint - marginal - model.score_samples(X, given=[1, 4])) < 0.2
+
+
+def test_it_is_a_bijection_whose_samples_have_normal_latents(model, rng):
+    X = blobs(rng, 100)
+    X[:50, 1] = np.nan
+    assert_allclose(model.inverse_transform(model.transform(X)), X, atol=1e-8)
+    Z = model.transform(model.sample(20_000, random_state=0))
+    assert stats.kstest(Z.ravel(), "norm").pvalue > 0.01
+    assert np.abs(np.corrcoef(Z.T) - np.eye(5)).max() < 0.05
+
+
+def test_given_columns_pick_their_cluster(model):
+    draws = model.sample(500, random_state=0, given=dict(enumerate(CENTRES[2, :4])))
+    assert draws[:, 4].mean() == pytest.approx(CENTRES[2, 4], abs=0.3)
+
+
+def test_ties_round_trip(rng):
+    X = blobs(rng, 600).round(1)
+    model = DDMDensity(random_state=0).fit(X)
+    assert model.n_clusters_ > 1
+    assert_array_equal(model.inverse_transform(model.transform(X[:50])), X[:50])
+
+
+def test_the_network_stays_where_it_is_asked_for_or_better(model, rng):
+    X = blobs(rng, 600)
+    assert DDMDensity(max_clusters=1, random_state=0).fit(X).n_clusters_ == 1
+    assert DDMDensity(random_state=0).fit(rng.normal(size=(600, 5))).n_clusters_ == 1
