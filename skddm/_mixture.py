@@ -3,7 +3,7 @@
 import copy
 import math
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, ClassVar, Self
 
@@ -53,7 +53,7 @@ class DDMMixture(DensityMixin, ConditionalDDM):
     anchor : float, default=0.7
         Share of the start in the responsibilities of every E step. 0 is plain EM,
         which can drift away from the labels; at 1 the start alone decides.
-    foreign_weight : float, default=1.0
+    foreign_weight : float, default=0.2
         Weight of the foreign-class term, as in :class:`DDMClassifier`. It makes
         Bayes' rule reproduce the responsibilities. At 0 an M step is pure
         likelihood, which suits samples better than labels.
@@ -107,7 +107,7 @@ class DDMMixture(DensityMixin, ConditionalDDM):
     max_em_iter: int = 5
     tol: float = 0.02
     anchor: float = 0.7
-    foreign_weight: float = 1.0
+    foreign_weight: float = 0.2
     unlabelled_weight: float = 1.0
 
     _ranges: ClassVar[dict[str, Range]] = {
@@ -148,8 +148,8 @@ class DDMMixture(DensityMixin, ConditionalDDM):
             self._keep(problem, run.model, run.history)
             self._describe(run, classes, owners)
             if len(classes):
-                self.transduction_ = self._transduce(X, problem, run, kept)
-            self._report(run, problem.shape.n_rows)
+                self.transduction_ = self._transduce(X, problem, run)
+            self._report(run)
         return self
 
     def _plan_components(
@@ -163,10 +163,8 @@ class DDMMixture(DensityMixin, ConditionalDDM):
             )
         if not len(classes):
             return np.arange(self.n_components)
-        counts, pieces = (
-            np.bincount(codes[codes != UNLABELLED]),
-            np.ones_like(classes, int),
-        )
+        counts = np.bincount(codes[codes != UNLABELLED])
+        pieces = np.ones_like(counts)
         for _ in range(self.n_components - len(classes)):
             pieces[np.argmax(counts / pieces)] += 1
         return np.arange(len(classes)).repeat(pieces)
@@ -191,13 +189,15 @@ class DDMMixture(DensityMixin, ConditionalDDM):
         n_runs = 1 if fitted else self.n_init
         n_jobs = min(effective_n_jobs(self.n_jobs), n_runs)
         runs = []
-        for number, random in enumerate(problem.random.spawn(n_runs)):
+        for number, seed in enumerate(problem.random.integers(2**63, size=n_runs)):
             own = copy.copy(problem)
-            own.random = random
+            own.random = np.random.default_rng(seed)
+            own.parameters = self if n_jobs == 1 else replace(self, n_jobs=None)
             # Workers take the runs in waves, which divide the time equally.
             time_share = 0.97 * (number // n_jobs + 1) / math.ceil(n_runs / n_jobs)
             runs.append(EM(own, settings, codes, owners, time_share))
-        outcomes = Parallel(n_jobs, return_as="generator")(
+        prefer = "threads" if problem.small else None
+        outcomes = Parallel(n_jobs, prefer=prefer)(
             delayed(run.run)(fitted) for run in runs
         )
         return max(outcomes, key=lambda run: run.objective[-1])
@@ -209,18 +209,15 @@ class DDMMixture(DensityMixin, ConditionalDDM):
         if len(classes):
             self.classes_, self.component_labels_ = classes, classes[owners]
 
-    def _transduce(
-        self, X: Any, problem: Problem, run: Run, codes: np.ndarray
-    ) -> np.ndarray:
-        guesses = self._by_class(run.posterior).argmax(axis=1)
-        known = self.classes_[np.where(codes == UNLABELLED, guesses, codes)]
+    def _transduce(self, X: Any, problem: Problem, run: Run) -> np.ndarray:
+        known = self.classes_[self._by_class(run.posterior).argmax(axis=1)]
         if problem.source.rows is None:
             return known
         labels = self.predict(X)
         labels[problem.kept] = known
         return labels
 
-    def _report(self, run: Run, n_rows: int) -> None:
+    def _report(self, run: Run) -> None:
         """Warn of components that no row prefers, and of EM that was cut short."""
         won = np.bincount(run.posterior.argmax(axis=1), minlength=len(run.weights))
         empty = np.flatnonzero(won == 0).tolist()
@@ -228,7 +225,7 @@ class DDMMixture(DensityMixin, ConditionalDDM):
         if empty:
             message = (
                 f"Components {empty} collapsed: they are the likeliest for none of "
-                f"the {n_rows} training rows. Lower n_components, or raise n_init."
+                "the training rows. Lower n_components, or raise n_init."
             )
         elif not run.settled and self.n_em_iter_ == self.max_em_iter:
             message = (

@@ -1,42 +1,62 @@
-"""Guess clusters, by a clean cut of the neighbour graph or else by consensus."""
-
-from itertools import islice
+"""Guess clusters, by a clean cut of the neighbour graph or else by a mixture."""
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import logsumexp, softmax
 from sklearn.cluster import KMeans
 
 from .graph import Graph
 from .labels import one_hot
 from .student import Students
-from .views import Views
+from .views import Views, locally_whitened
 
-_NEIGHBOURS = 15
-# A cut is clean if it severs under this share of the links, and under half as
-# many as the consensus does.
+_FAMILY, _ROUNDS = Students(freedom=10.0, ridge=0.002, pooling=1.0), 25
+# The most that a clean cut severs, as a share of a cluster's links.
 _CLEAN_CUT = 0.004
+# Below this share of the mean size, a pocket of the graph may be near-copies or
+# outliers, so it becomes a cluster only if the mixture keeps it.
+_POCKET = 0.15
 
 
 def guess_clusters(
     views: Views, n_clusters: int, random: np.random.Generator
 ) -> np.ndarray:
     """Return each row's probability of each cluster."""
-    graph = Graph.of(views.standard, _NEIGHBOURS, valleys=True)
-    spectral = k_means(graph.embed(n_clusters, random), n_clusters, random)
-    guesses = [spectral, *(k_means(points, n_clusters, random) for points in views)]
-    refined = [
-        _harden(_refine(points, guess, 6))
-        for points, guess in zip((views.standard, *views), guesses, strict=True)
-    ]
-    consensus = k_means(np.hstack(guesses + refined), n_clusters, random)
-    scores = np.mean([_refine(points, consensus, 2) for points in views], axis=0)
-    best = min(spectral, refined[0], key=graph.cut)
-    # With more islands than clusters, many groupings would cut nothing.
-    if graph.islands()[0] <= n_clusters and graph.cut(best) <= min(
-        _CLEAN_CUT, graph.cut(_harden(scores)) / 2
-    ):
-        return best
-    return softmax(scores, axis=1)
+    points = views.standard
+    cut = Cut(points, n_clusters, random)
+    local = Graph.of(locally_whitened(points), 10).embed(n_clusters, random)
+    guesses = [cut.parts, *(k_means(x, n_clusters, random) for x in (local, *views))]
+    scores = max(
+        (_FAMILY.rounds(points, guess, [_ROUNDS])[0] for guess in guesses),
+        key=lambda scores: logsumexp(scores, axis=1).sum(),
+    )
+    return cut.parts if cut.overrules(scores) else softmax(scores, axis=1)
+
+
+class Cut:
+    """A spectral partition of rows along the valleys of their density.
+
+    Attributes
+    ----------
+    parts : ndarray of shape (rows, parts)
+        The indicators of the parts.
+    """
+
+    def __init__(
+        self, points: np.ndarray, n_parts: int, random: np.random.Generator
+    ) -> None:
+        self._graph = Graph.of(points, 15, valleys=True)
+        self.parts = k_means(self._graph.embed(n_parts, random), n_parts, random)
+
+    def overrules(self, scores: np.ndarray) -> bool:
+        """Tell whether the parts have clean gaps, which a rival's scores ignore."""
+        graph, sizes = self._graph, self.parts.sum(axis=0)
+        rival = one_hot(scores.argmax(axis=1), len(sizes))
+        return bool(
+            # With more islands than parts, many groupings cut nothing.
+            graph.islands()[0] <= len(sizes)
+            and sizes.min() >= _POCKET * sizes.mean()
+            and graph.cut(self.parts) < min(_CLEAN_CUT, graph.cut(rival) / 2)
+        )
 
 
 def k_means(
@@ -50,11 +70,3 @@ def k_means(
         return one_hot(rows, n_clusters)
     model = KMeans(n_clusters, n_init=4, random_state=random.integers(2**31))
     return one_hot(model.fit_predict(distinct, sample_weight=counts)[rows], n_clusters)
-
-
-def _refine(points: np.ndarray, guess: np.ndarray, n_rounds: int) -> np.ndarray:
-    return next(islice(Students().rounds(points, guess), n_rounds - 1, None))
-
-
-def _harden(scores: np.ndarray) -> np.ndarray:
-    return one_hot(scores.argmax(axis=1), scores.shape[1])

@@ -2,38 +2,65 @@
 
 No one assumption suits every table, so graphs, kernels and Student-t mixtures
 all vote, each weighted by how well it predicts labels that were hidden from it.
-A learner's *scores* have shape (trials, rows, classes): trial 0 sees every
-label, and each other trial lacks one fold.
 """
 
 from collections.abc import Iterator
-from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 from sklearn.metrics.pairwise import euclidean_distances
 
+from .clustering import Cut
 from .graph import Graph
 from .labels import UNLABELLED, one_hot, places_in_class
 from .student import Students
 from .views import Views, locally_whitened, whitened
 
 _FOLDS = 5
-_NEIGHBOURS = 10
 # The log weight that a learner gains for each unit of held-out correlation.
 _RIVALRY = 10.0
-# Turns a vote of unit size into log odds.
-_CONFIDENCE = 4.0
+# Below this mean correlation classes overlap, so clusters say little about them.
+_SEPARATE = 0.55
+# The log odds between a row's class and each other one, after a unanimous vote.
+_MARGIN = 8.0
+
+_SHARP = Students(freedom=20.0, ridge=0.002, pooling=0.3)
+_ROBUST = Students(freedom=5.0, ridge=0.02, pooling=1.0)
+_LINEAR = Students(freedom=30.0, ridge=0.1, pooling=1e9)
+_SMOOTH = Students(freedom=10.0, ridge=0.5, pooling=0.3)
 
 
-def guess_classes(views: Views, codes: np.ndarray, n_classes: int) -> np.ndarray:
-    """Return each row's probability of each class."""
-    trials = _Trials(codes, n_classes)
-    for scores in (*_graph_scores(views, trials), *_kernel_scores(views, trials)):
-        trials.add(scores)
-    for scores in _student_scores(views, trials, trials.vote()):
-        trials.add(scores)
-    return trials.vote()[0]
+class _Ballot(NamedTuple):
+    """What one learner says.
+
+    Attributes
+    ----------
+    scores : ndarray of shape (trials, rows, classes)
+        Trial 0 sees every label, and each other trial lacks one fold.
+    reliance : float
+        How far it takes clusters for classes, from 0 to 1.
+    """
+
+    scores: np.ndarray
+    reliance: float
+
+
+def guess_classes(
+    views: Views, codes: np.ndarray, n_classes: int, random: np.random.Generator
+) -> np.ndarray:
+    """Return each row's probability of each class.
+
+    A handful of labels cannot weigh the learners. So where clean gaps part the
+    rows just as the labels do, the gaps decide.
+    """
+    vote = _vote(views, _Trials(codes, n_classes))
+    cut = Cut(views.standard, n_classes, random)
+    known = one_hot(codes, n_classes)
+    meets = cut.parts.T @ known > 0
+    matched = meets.sum() == n_classes and meets.any(axis=1).all()
+    guesses = cut.parts @ meets if matched and cut.overrules(vote) else vote
+    return np.where(known.any(axis=1, keepdims=True), known, guesses)
 
 
 class _Trials:
@@ -44,26 +71,25 @@ class _Trials:
         places, counts = places_in_class(codes), truth.sum(axis=0)
         # A lone label stays in every trial.
         tested = (codes != UNLABELLED) & (counts[codes] > 1)
-        self._rows = np.flatnonzero(tested)
-        self._trial = 1 + (places + codes)[tested] % _FOLDS
+        self._hidden = 1 + (places + codes)[tested] % _FOLDS, np.flatnonzero(tested)
         self._answers = _unit(truth[tested])
         self.known = np.tile(truth, (1 + _FOLDS, 1, 1))
-        self.known[self._trial, self._rows] = 0
-        self.labelled = self.known.any(axis=2)
+        self.known[self._hidden] = 0
+        self.labelled = self.known.sum(axis=2) > 0
         self.targets = (self.known - 1 / n_classes) * self.labelled[..., None]
-        self._total = np.zeros_like(self.known)
 
-    def add(self, scores: np.ndarray) -> None:
-        scores = _unit(scores)
-        agreement = _unit(scores[self._trial, self._rows]) * self._answers
-        correlation = agreement.sum() / max(agreement.size, 1)
-        self._total += np.exp(_RIVALRY * correlation) * scores
+    def _correlation(self, scores: np.ndarray) -> float:
+        products = _unit(scores[self._hidden]) * self._answers
+        return products.mean() if products.size else _SEPARATE
 
-    def vote(self) -> np.ndarray:
-        n_classes = self.known.shape[2]
-        # A unanimous vote then gives one class twice `_CONFIDENCE` over the others.
-        margin = 2 * np.sqrt(n_classes - 1) / n_classes
-        return softmax(_CONFIDENCE * margin * _unit(self._total), axis=2)
+    def count(self, ballots: list[_Ballot]) -> np.ndarray:
+        """Return the log odds of the vote, of shape (trials, rows, classes)."""
+        scores = [_unit(ballot.scores) for ballot in ballots]
+        merits = np.array([self._correlation(each) for each in scores])
+        merits += (merits.mean() - _SEPARATE) * np.array([b.reliance for b in ballots])
+        weights = softmax(_RIVALRY * merits)
+        total = sum(w * each for w, each in zip(weights, scores, strict=True))
+        return _MARGIN * np.eye(self.known.shape[2]).std() * _unit(total)
 
 
 def _unit(scores: np.ndarray) -> np.ndarray:
@@ -74,28 +100,44 @@ def _unit(scores: np.ndarray) -> np.ndarray:
     return centred / (centred.std(axis=(-2, -1), keepdims=True) + 1e-12)
 
 
-def _graph_scores(views: Views, trials: _Trials) -> Iterator[np.ndarray]:
+def _vote(views: Views, trials: _Trials) -> np.ndarray:
+    kernels = list(_kernels(views, trials))
+    ballots = [*kernels, *_graphs(views, trials)]
+    guesses = (softmax(trials.count(b), axis=2) for b in (kernels, ballots))
+    ballots += _mixtures(views, trials, *guesses)
+    return _with_shares(trials.count(ballots)[0])
+
+
+def _with_shares(odds: np.ndarray) -> np.ndarray:
+    """Let a cautious vote tell the classes' shares, which chosen labels do not."""
+    shift = np.zeros(odds.shape[1])
+    for _ in range(3):
+        shift = np.log(softmax(odds / 2 + shift, axis=1).mean(axis=0))
+    return softmax(odds + 2 * shift, axis=1)
+
+
+def _graphs(views: Views, trials: _Trials) -> Iterator[_Ballot]:
     n_trials, n_rows, _ = trials.targets.shape
     targets = np.hstack(list(trials.targets))
-    local = locally_whitened(views.standard, 0.02), locally_whitened(views.ranked, 0.1)
-    for points in (*views, *local):
-        scores = Graph.of(points, _NEIGHBOURS).spread(targets)
-        yield scores.reshape(n_rows, n_trials, -1).swapaxes(0, 1)
+    for points in (locally_whitened(views.standard), views.ranked):
+        scores = Graph.of(points, 10).spread(targets)
+        yield _Ballot(scores.reshape(n_rows, n_trials, -1).swapaxes(0, 1), 1.0)
 
 
-def _kernel_scores(views: Views, trials: _Trials) -> Iterator[np.ndarray]:
-    """Yield kernel ridge regressions, one local and one almost linear."""
-    white = whitened(views.standard, views.standard, 0.1)
-    for points in (*views, white):
-        distances = euclidean_distances(
-            points, points[trials.labelled[0]], squared=True
-        ) / (points.var(axis=0).sum() or 1.0)
-        yield _ridge(1 + np.exp(-0.5 * distances), trials, 0.05)
-        if points is not white:
-            yield _ridge(1 + np.exp(-0.05 * distances), trials, 0.02)
+def _kernels(views: Views, trials: _Trials) -> Iterator[_Ballot]:
+    """Yield kernel ridge regressions: two local ones, and two almost linear."""
+    for points, sharpness, ridge in (
+        (views.standard, 0.5, 0.05),
+        (whitened(views.standard, views.standard, 0.1), 0.5, 0.05),
+        (views.standard, 0.05, 0.02),
+        (views.ranked, 0.05, 0.02),
+    ):
+        squares = euclidean_distances(points, points[trials.labelled[0]], squared=True)
+        kernel = 1 + np.exp(-sharpness * squares / (points.var(axis=0).sum() or 1.0))
+        yield _Ballot(_regress(kernel, trials, ridge), 0.0)
 
 
-def _ridge(kernel: np.ndarray, trials: _Trials, ridge: float) -> np.ndarray:
+def _regress(kernel: np.ndarray, trials: _Trials, ridge: float) -> np.ndarray:
     scores = []
     for labelled, targets in zip(trials.labelled, trials.targets, strict=True):
         columns = kernel[:, labelled[trials.labelled[0]]]
@@ -104,25 +146,20 @@ def _ridge(kernel: np.ndarray, trials: _Trials, ridge: float) -> np.ndarray:
     return np.array(scores)
 
 
-def _student_scores(
-    views: Views, trials: _Trials, guesses: np.ndarray
-) -> Iterator[np.ndarray]:
+def _mixtures(
+    views: Views, trials: _Trials, supervised: np.ndarray, guesses: np.ndarray
+) -> Iterator[_Ballot]:
     """Yield mixtures after very few rounds, since more drift from the labels."""
-    shared = Students(freedom=30.0, ridge=0.1, pooling=1e9)
-    for points, family, rounds in (
-        (views.standard, Students(), slice(0, 4, 3)),
-        (views.ranked, Students(), slice(0, 1)),
-        (views.ranked, shared, slice(2, 3)),
+    for points, family, starts, reliance_by_round in (
+        (views.standard, _SMOOTH, trials.known, {1: 0.0}),
+        (views.standard, _ROBUST, supervised, {1: 0.0}),
+        (views.standard, _SHARP, guesses, {2: 0.5, 8: 1.0}),
+        (views.ranked, _ROBUST, guesses, {1: 1.0}),
+        (views.ranked, _LINEAR, guesses, {3: 1.0}),
     ):
         runs = [
-            list(
-                islice(
-                    family.rounds(points, guess, known),
-                    rounds.start,
-                    rounds.stop,
-                    rounds.step,
-                )
-            )
-            for guess, known in zip(guesses, trials.known, strict=True)
+            family.rounds(points, start, list(reliance_by_round), known)
+            for start, known in zip(starts, trials.known, strict=True)
         ]
-        yield from softmax(np.array(runs) / 2, axis=3).swapaxes(0, 1)
+        scores = softmax(np.array(runs) / 2, axis=3).swapaxes(0, 1)
+        yield from map(_Ballot, scores, reliance_by_round.values())

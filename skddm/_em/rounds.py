@@ -9,17 +9,19 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
+from .._columns import Table
 from .._core.batches import TrainingSet
 from .._engine.joint import log_posterior
 from .._engine.model import TableModel
 from .._engine.problem import History, Problem
-from .labels import UNLABELLED
-from .start import first_responsibilities
+from .labels import UNLABELLED, one_hot
+from .start import first_responsibilities, labels_suffice
 
 # The length of the first M step and of each later one, against a density's fit.
 _FIRST_EFFORT, _LATER_EFFORT = 0.7, 0.25
-# The share of the remaining time that an M step may take, unless it is the last.
-_STEP_TIME = 0.6
+# The shares of the remaining time that go to an M step that may not be the last,
+# and to a model of the labelled rows alone.
+_STEP_TIME, _PILOT_TIME = 0.75, 0.3
 
 
 class Settings(NamedTuple):
@@ -33,7 +35,7 @@ class Settings(NamedTuple):
 
 
 class Run(NamedTuple):
-    """The outcome of EM from one start."""
+    """The outcome of EM from one start. ``posterior`` respects the labels."""
 
     model: TableModel
     weights: np.ndarray
@@ -68,45 +70,70 @@ class EM:
 
     def __post_init__(self) -> None:
         self._allowed = allowed(self.codes, self.owners)
-        self._row_weights = self.problem.data.weights.copy()
-        if (labelled := self.codes != UNLABELLED).any():
-            self._row_weights[~labelled] *= self.settings.unlabelled_weight
-        self._row_weights /= self._row_weights.mean()
+        self._labelled = self.codes != UNLABELLED
+        factors = np.where(self._labelled, 1.0, self.settings.unlabelled_weight)
+        self._factors = factors / np.average(factors, weights=self.problem.data.weights)
+        self._row_weights = self._factors * self.problem.data.weights
 
     def run(self, previous: tuple[TableModel, np.ndarray] | None = None) -> Run:
         """Start afresh, or from a fitted model and its components' weights."""
         model, start, data = self._resume(*previous) if previous else self._begin()
+        settings, reserve = self.settings, self._scoring_seconds(model)
         shares, objective, histories = start, [], []
-        reserve = self._scoring_seconds(model)
-        for step in range(self.settings.max_em_iter):
+        for step in range(settings.max_em_iter):
             weights = self._row_weights @ shares + 1e-9
             weights /= weights.sum()
-            model, history = self._maximise(model, data, shares, step, reserve)
+            data = data._replace(labels=shares)
+            model, history = self._maximise(model, data, step, reserve)
             scores = self._scores(model)
+            posterior = self._posterior(scores, weights)
             evidence = log_evidence(scores + np.log(weights), self._allowed)
-            objective.append(np.average(evidence, weights=self._row_weights))
+            objective.append(self._mean(evidence))
             histories.append(history)
-            before, shares = shares, self._expect(scores, weights, start)
-            moved = np.abs(shares - before).sum(axis=1) / 2
-            settled = np.average(moved, weights=self._row_weights) <= self.settings.tol
+            before, shares = shares, posterior + settings.anchor * (start - posterior)
+            settled = self._mean(np.abs(shares - before).sum(1) / 2) <= settings.tol
             if settled or self._seconds_left() < 3 * reserve:
                 break
-        posterior = np.exp(log_posterior(scores, np.log(weights)))
-        return Run(
-            model, weights, np.array(objective), _joined(histories), settled, posterior
-        )
+        history = _joined(histories)
+        return Run(model, weights, np.array(objective), history, settled, posterior)
 
     def _begin(self) -> tuple[TableModel, np.ndarray, TrainingSet]:
-        problem = self.problem
-        shares = self._within_labels(
-            first_responsibilities(
-                problem, self.codes, self.owners, self._seconds_left()
-            )
+        problem, classes = self.problem, self._class_probabilities()
+        shares = first_responsibilities(
+            problem, self.codes, self.owners, classes, self._seconds_left()
         )
-        factors = (self._row_weights / problem.data.weights)[:, None]
-        own = problem.data.own[:, None] * factors * shares
-        model = problem.start(factors * shares, len(self.owners))
-        return model, shares, problem.data._replace(own=own.squeeze())
+        shares = shares.clip(min=1e-12) * self._allowed
+        shares /= shares.sum(axis=1, keepdims=True)
+        weighted = self._factors[:, None] * shares
+        model = problem.start(weighted, len(self.owners))
+        own = problem.own_by_class(weighted).squeeze()
+        return model, shares, problem.data._replace(own=own)
+
+    def _class_probabilities(self) -> np.ndarray | None:
+        """Return what the labelled rows say of all, if they are enough to tell."""
+        n_classes = self.owners.max() + 1
+        known = one_hot(self.codes, n_classes)
+        if self._labelled.all():
+            return known
+        if not labels_suffice(self._labelled.sum(), n_classes):
+            return None
+        pilot = self._pilot(n_classes).run()
+        guesses = log_posterior(self._scores(pilot.model), np.log(pilot.weights))
+        return np.where(self._labelled[:, None], known, np.exp(guesses))
+
+    def _pilot(self, n_classes: int) -> "EM":
+        """Return a run on the labelled rows alone, with the same column readings."""
+        whole = self.problem
+        problem = Problem(
+            whole.parameters,
+            self._table(),
+            whole.data.weights * self._labelled,
+            strata=self.codes,
+            previous=whole.start(),
+        )
+        problem.random, problem.began = whole.random, whole.began
+        codes, time_share = self.codes[self._labelled], self._part_of_time(_PILOT_TIME)
+        return EM(problem, self.settings, codes, np.arange(n_classes), time_share)
 
     def _resume(
         self, model: TableModel, weights: np.ndarray
@@ -116,52 +143,35 @@ class EM:
         return model, shares, data._replace(own=np.zeros_like(data.own))
 
     def _maximise(
-        self,
-        model: TableModel,
-        data: TrainingSet,
-        shares: np.ndarray,
-        step: int,
-        reserve: float,
+        self, model: TableModel, data: TrainingSet, step: int, reserve: float
     ) -> tuple[TableModel, History]:
         settings, foreign = self.settings, None
         if settings.foreign_weight and len(self.owners) > 1:
-            foreign = np.full(len(shares), float(settings.foreign_weight))
-        time_share = self.time_share
-        if (budget := self.problem.parameters.max_time) is not None:
-            last = step + 1 == settings.max_em_iter or not self._can_move()
-            spare = self._seconds_left() - reserve
-            time_share -= (reserve + (0 if last else 1 - _STEP_TIME) * spare) / budget
+            foreign = np.full(len(self.codes), float(settings.foreign_weight))
+        free = self._allowed.sum() > len(self.codes) and settings.anchor < 1
+        last = not free or step + 1 == settings.max_em_iter
         return self.problem.train(
             model,
-            data._replace(labels=shares, foreign=foreign, weights=self._row_weights),
-            effort=(_LATER_EFFORT if step else _FIRST_EFFORT)
-            if self._can_move()
-            else 1,
-            time_share=time_share,
+            data._replace(foreign=foreign, weights=self._row_weights),
+            effort=_LATER_EFFORT if step else _FIRST_EFFORT if free else 1.0,
+            time_share=self._part_of_time(1.0 if last else _STEP_TIME, reserve),
         )
-
-    def _can_move(self) -> bool:
-        return bool(self._allowed.sum(axis=1).max() > 1) and self.settings.anchor < 1
-
-    def _expect(
-        self, scores: np.ndarray, weights: np.ndarray, start: np.ndarray
-    ) -> np.ndarray:
-        anchor = self.settings.anchor
-        return anchor * start + (1 - anchor) * self._posterior(scores, weights)
 
     def _posterior(self, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
         log_priors = np.where(self._allowed, np.log(weights), -np.inf)
         return np.exp(log_posterior(scores, log_priors))
 
-    def _within_labels(self, shares: np.ndarray) -> np.ndarray:
-        shares = (shares + 1e-12) * self._allowed
-        return shares / shares.sum(axis=1, keepdims=True)
+    def _mean(self, values: np.ndarray) -> float:
+        return float(np.average(values, weights=self._row_weights))
+
+    def _table(self) -> Table:
+        source = self.problem.source
+        return source.table if source.rows is None else source.table[source.rows]
 
     def _scores(self, model: TableModel, n_rows: int | None = None) -> np.ndarray:
-        source = self.problem.source
-        table = source.table if source.rows is None else source.table[source.rows]
         function = partial(TableModel.class_scores, model)
-        return model.map(function, table[:n_rows], self.problem.parameters.n_jobs)
+        n_jobs = self.problem.parameters.n_jobs
+        return model.map(function, self._table()[:n_rows], n_jobs)
 
     def _scoring_seconds(self, model: TableModel) -> float:
         """Estimate the length of an E step, if time is limited."""
@@ -174,6 +184,13 @@ class EM:
     def _seconds_left(self) -> float:
         deadline = self.problem.deadline(self.time_share)
         return math.inf if deadline is None else deadline - time.time()
+
+    def _part_of_time(self, part: float, reserve: float = 0.0) -> float:
+        """Return the share of ``max_time`` at which a part of the rest is spent."""
+        if (budget := self.problem.parameters.max_time) is None:
+            return self.time_share
+        kept = reserve + (1 - part) * max(self._seconds_left() - reserve, 0.0)
+        return self.time_share - kept / budget
 
 
 def _joined(histories: list[History]) -> History:

@@ -17,31 +17,44 @@ _MAX_PRODUCTS = 2e8
 _ROWS_PER_SECOND = 300
 
 
+def labels_suffice(n_labels: int, n_classes: int) -> bool:
+    """Tell whether a deep model of the labelled rows beats the simple learners."""
+    return n_classes > 1 and n_labels >= max(300, 100 * n_classes)
+
+
 def first_responsibilities(
-    problem: Problem, codes: np.ndarray, owners: np.ndarray, seconds: float
+    problem: Problem,
+    codes: np.ndarray,
+    owners: np.ndarray,
+    classes: np.ndarray | None,
+    seconds: float,
 ) -> np.ndarray:
     """Return each row's share in each component.
 
-    ``codes`` are the rows' classes and ``owners`` the components'. Without labels,
-    every row is unlabelled and each component is a class. ``seconds`` is the time
-    that the whole run has.
+    ``codes`` are the rows' classes and ``owners`` the components'; without labels
+    each component is a class. ``classes`` holds the rows' class probabilities, if
+    they are known, and ``seconds`` is the time that the whole run has.
     """
-    n_classes, labelled = owners.max() + 1, codes != UNLABELLED
+    n_classes, random = owners.max() + 1, problem.random
     if len(owners) == 1:
         return np.ones((len(codes), 1))
-    if labelled.all() and n_classes == len(owners):
-        return one_hot(codes, n_classes)
+    if classes is not None and n_classes == len(owners):
+        return classes
     size = _sample_size(problem, len(owners), seconds)
-    rows = _sample(codes, problem.data.weights, size, problem.random)
+    rows = _sample(codes, problem.data.weights, size, random)
     values = problem.source.values(rows)
     views = make_views(values, problem.source.schema.n_categories)
-    if labelled.any():
-        shares = guess_classes(views, codes[rows], n_classes)
-        shares[labelled[rows]] = one_hot(codes[rows][labelled[rows]], n_classes)
-        shares = _split(shares, owners, views.standard, problem.random)
+    if classes is not None:
+        shares = classes[rows]
+    elif (codes == UNLABELLED).all():
+        shares = guess_clusters(views, n_classes, random)
     else:
-        shares = guess_clusters(views, n_classes, problem.random)
-    return _extend(problem, rows, values, shares)
+        shares = guess_classes(views, codes[rows], n_classes, random)
+    pieces = _split(shares, owners, views.standard, random)
+    pieces = _extend(problem, rows, values, pieces) + 1e-12
+    if classes is None:
+        return pieces
+    return pieces * (classes / (pieces @ one_hot(owners, n_classes)))[:, owners]
 
 
 def _sample_size(problem: Problem, n_components: int, seconds: float) -> int:

@@ -1,6 +1,5 @@
 """A few rounds of EM for one Student-t in each component."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -23,23 +22,24 @@ class Students(NamedTuple):
         The rows for each dimension that the pooled scatter adds to a component's.
     """
 
-    freedom: float = 5.0
-    ridge: float = 0.02
-    pooling: float = 1.0
+    freedom: float
+    ridge: float
+    pooling: float
 
     def rounds(
         self,
         points: np.ndarray,
         responsibilities: np.ndarray,
+        stops: list[int],
         known: np.ndarray | None = None,
-    ) -> Iterator[np.ndarray]:
-        """Yield the rows' log probabilities after each round, up to a constant.
+    ) -> list[np.ndarray]:
+        """Return log p(row, component), up to a constant, after rounds ``stops``.
 
         ``known`` holds the indicators of labelled rows. With it the components
         keep equal weights, since a class that grows would go on growing.
         """
-        trust = np.ones_like(responsibilities)
-        while True:
+        trust, results = np.ones_like(responsibilities), []
+        for number in range(1, max(stops) + 1):
             if known is not None:
                 labelled = known.any(axis=1, keepdims=True)
                 responsibilities = np.where(
@@ -48,8 +48,10 @@ class Students(NamedTuple):
             scores, trust = self._step(points, responsibilities, trust)
             if known is None:
                 scores += np.log(responsibilities.mean(axis=0) + 1e-12)
-            yield scores
+            if number in stops:
+                results.append(scores)
             responsibilities = softmax(scores, axis=1)
+        return results
 
     def _step(
         self, points: np.ndarray, responsibilities: np.ndarray, trust: np.ndarray

@@ -97,9 +97,9 @@ def whitened(points: np.ndarray, differences: np.ndarray, ridge: float) -> np.nd
     return points @ directions / np.sqrt(variances + ridge)
 
 
-def locally_whitened(points: np.ndarray, ridge: float) -> np.ndarray:
+def locally_whitened(points: np.ndarray) -> np.ndarray:
     """Shrink the directions in which neighbours differ, which are mostly noise."""
     search = NearestNeighbors(n_neighbors=min(5, len(points) - 1), algorithm="brute")
     neighbours = search.fit(points).kneighbors(return_distance=False)
     steps = points[neighbours] - points[:, None]
-    return whitened(points, steps.reshape(-1, points.shape[1]), ridge)
+    return whitened(points, steps.reshape(-1, points.shape[1]), 0.02)
