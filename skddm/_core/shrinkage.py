@@ -38,9 +38,11 @@ def fit_gaussians(
     pulls = [share / total for share, total in zip(shares, totals, strict=True)]
     classes = list(zip(centred, shares, pulls, strict=True))
     everything = (torch.cat(part, -1) for part in (centred, shares, pulls))
-    pooled = _shrink(*everything, blur, torch.eye(x.shape[1]).to(x), _RIDGES)
+    pooled = _shrink(
+        *everything, blur, (torch.eye(x.shape[1]).to(x), x.new_zeros(())), _RIDGES
+    )
     fits = [
-        _shrink(*rows, blur, pooled[0], _POOLED_SHARES)
+        _shrink(*rows, blur, (pooled[0], pooled[2]), _POOLED_SHARES)
         if len(classes) > 1 and len(rows[1]) > 3
         else pooled
         for rows in classes
@@ -53,10 +55,13 @@ def _shrink(
     shares: Tensor,
     pulls: Tensor,
     blur: Tensor,
-    target: Tensor,
+    target: tuple[Tensor, Tensor],
     ridges: tuple[float, ...],
 ) -> tuple[Tensor, ...]:
-    """Return the covariance, whitener, influence and spread of each warp's best."""
+    """Return the covariance, whitener, influence and spread of each warp's best.
+
+    ``target`` is a covariance, and the influence that a row has on it in turn.
+    """
     total = shares.sum()
     scatter = (centred * (shares / total)) @ centred.mT + blur.diag_embed()
     # A spread of rows is enough to compare the candidates.
@@ -66,10 +71,11 @@ def _shrink(
     # A handful of rows lie near a plane by chance, even when left out in turn.
     least = min(3 * math.exp(2 - len(shares)), ridges[-1])
     for ridge in (ridge for ridge in ridges if ridge >= least):
-        covariance = (scatter + ridge * target) / (1 + ridge)
+        covariance = (scatter + ridge * target[0]) / (1 + ridge)
         whitener = inverse_factor(covariance)
         diagonal = whitener.diagonal(dim1=1, dim2=2)
-        influence = (1 / total / (1 + ridge)).expand(len(scatter), 1, 1)
+        influence = (1 / total + ridge * target[1]) / (1 + ridge)
+        influence = influence.expand(len(scatter), 1, 1)
         errors = leave_out(
             whitener @ centred, influence * shares, pulls, None
         ).square_()
