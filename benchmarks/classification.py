@@ -1,6 +1,7 @@
 """Test error and log loss of DDMClassifier against five standard classifiers."""
 
 from collections.abc import Iterator
+from time import process_time
 
 import pandas as pd
 from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
@@ -39,7 +40,9 @@ def measure(run: Run, name: str, method: str) -> Row:
     """Fit one classifier, and measure its labels, probabilities and latency."""
     data = run.load("classification", name)
     model = ours("DDMClassifier") if method == OURS else peer(PEERS[method])
+    began = process_time()
     row = classifier_measures(model, data)
+    row["cpu_seconds"] = process_time() - began
     probabilities = model.predict_proba(data["X_test"])
     return row | {
         "log_loss": log_loss(data["y_test"], probabilities, labels=model.classes_),
@@ -52,6 +55,8 @@ def summarise(table: pd.DataFrame) -> Iterator[Figure]:
     yield from loss_ratio(table, "error", list(PEERS))
     yield from loss_ratio(table, "log_loss", list(PEERS))
     yield from largest("our slowest fit, seconds", by_set(table, "fit_seconds"))
+    label = "our slowest fit and prediction, CPU seconds"
+    yield from largest(label, by_set(table, "cpu_seconds"))
 
 
 TASK = Task(SETS, (*PEERS, OURS), measure, summarise)

@@ -6,17 +6,16 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
-from sklearn.utils import check_consistent_length, column_or_1d
-from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
-from ._columns import as_table
+from ._engine import defaults
 from ._engine.checks import WEIGHT, Range
 from ._engine.joint import ConditionalDDM
+from ._engine.labels import check_labels, check_priors, label_codes
 from ._engine.model import TableModel
 from ._engine.ownership import HeldOut, Ownership, draw_held_out
-from ._engine.problem import History, Problem
-from ._engine.temperature import fit_temperature
+from ._engine.problem import Problem
+from ._engine.temperature import held_out_temperature
 
 # The logarithm of a probability that is still a normal float64.
 _LOG_FLOOR = -700.0
@@ -45,8 +44,11 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         negative log likelihood for each column. At 0 training is pure likelihood,
         which suits samples better than labels.
     temperature : float or "auto", default="auto"
-        Divides the log densities in `predict_proba`. ``"auto"`` minimises the log
-        loss of held-out rows, or is 1 if there are none. 1 is plain Bayes' rule.
+        Divides the log densities in `predict_proba`; 1 is plain Bayes' rule.
+        ``"auto"`` fits it to the log loss of held-out rows.
+    mask_fraction : float, default=0.75
+        Share of training rows in which random cells are hidden. That teaches the
+        model to classify rows with gaps, and keeps it from memorising rows.
 
     Attributes
     ----------
@@ -64,6 +66,8 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         Whether training stopped improving or completed its plan.
     train_score_, validation_score_ : ndarray of shape (n_iter_,)
         Mean objective of a member, foreign-class term included, in nats.
+    n_samples_seen_ : int
+        Rows that the model has learned from.
     n_features_in_ : int
         Number of columns seen in `fit`.
     feature_names_in_ : ndarray of shape (n_features_in_,)
@@ -83,7 +87,7 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
     """
 
     priors: Any = None
-    foreign_weight: float = 4.0
+    foreign_weight: float = 1.0
     temperature: float | str = "auto"
     mask_fraction: float = 0.75
 
@@ -123,75 +127,142 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
             The fitted estimator.
         """
         with self._fitting(X) as previous:
-            y = _check_labels(y, X, "y")
+            y = check_labels(y, X, "y")
             if previous is None:
                 self.classes_ = np.unique(y)
-            labels, extra = self._codes(y, "y"), self._validation_codes(X_val, y_val)
+            labels = label_codes(self.classes_, y, "y")
+            extra = self._validation_codes(X_val, y_val)
             problem = Problem(
                 self, X, sample_weight, X_val=X_val, strata=labels, previous=previous
             )
-            model, history = self._train(problem, previous, labels[problem.kept], extra)
+            self._label(problem, labels[problem.kept], extra)
+            model, history = problem.train(
+                previous or problem.start(problem.data.labels, len(self.classes_)),
+                time_share=0.9,
+                **self._schedule(problem.shape),
+            )
             self._calibrate(problem, model)
             self._keep(problem, model, history)
         return self
 
-    def _train(
-        self,
-        problem: Problem,
-        previous: TableModel | None,
-        labels: np.ndarray,
-        validation_labels: np.ndarray,
-    ) -> tuple[TableModel, History]:
-        data, n_classes = problem.data, len(self.classes_)
-        n_columns = problem.shape.n_columns
-        totals = np.bincount(labels, data.weights[: len(labels)], n_classes)
-        self.class_prior_ = totals / totals.sum()
-        self._priors()  # Bad priors are reported before the wait.
-        data = data._replace(labels=np.r_[labels, validation_labels])
-        if self.foreign_weight:
-            foreign = np.full(len(data.weights), float(self.foreign_weight))
-            data = data._replace(foreign=foreign, temperature=_margin(n_columns))
-        problem.data = data
-        model = previous or problem.start(labels, n_classes)
-        return problem.train(model, effort=_effort(n_columns), time_share=0.9)
+    def partial_fit(
+        self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None
+    ) -> Self:
+        """Learn from one chunk of a shuffled stream.
 
-    def _calibrate(self, problem: Problem, model: TableModel) -> None:
-        n_members, random = model.bijection.n_members, problem.random
-        rows = draw_held_out(problem.source, problem.data, n_members, random)
-        self.temperature_ = self._temperature(model, rows, problem.data.temperature)
-        self._ownership = Ownership.of(model, rows, random).to_state()
+        The first chunk fixes the reading of the columns and the network's size.
+        A class that it lacks is learned slowly, so it should hold every class.
+        Held-out rows of recent chunks calibrate, if no row is passed twice.
 
-    def _temperature(self, model: TableModel, rows: HeldOut, guess: float) -> float:
-        if self.temperature != "auto":
-            return float(self.temperature)
-        n_classes = len(self.classes_)
-        rows = rows.take(np.flatnonzero(self.class_prior_[rows.labels] > 0))
-        # Each row is scored in every class, so many classes take fewer rows.
-        rows = rows.take(slice(max(500, 40_000 // n_classes)))
-        scores = np.column_stack([rows.scores(model, c) for c in range(n_classes)])
-        return fit_temperature(scores, rows.labels, self.class_prior_, guess)
+        Parameters
+        ----------
+        X : frame or array-like of shape (n_samples, n_features)
+            The chunk.
+        y : array-like of shape (n_samples,)
+            Its labels.
+        classes : array-like of shape (n_classes,), default=None
+            Every label of the stream. The first call needs it.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Relative weights within the chunk.
 
-    def _codes(self, labels: np.ndarray, name: str) -> np.ndarray:
-        """Return the position of each label in `classes_`."""
-        known = {label: code for code, label in enumerate(self.classes_.tolist())}
-        try:
-            return np.array([known[label] for label in labels.tolist()], int)
-        except KeyError as error:
-            raise ValueError(
-                f"{name} holds the label {error}, which is not in classes_."
-            ) from None
+        Returns
+        -------
+        self : DDMClassifier
+            The updated estimator.
+        """
+        with self._fitting(X, keep=True) as previous:
+            y = check_labels(y, X, "y")
+            self._declare(classes, first=previous is None)
+            labels, seen = label_codes(self.classes_, y, "y"), self._rows_seen()
+            problem = Problem(
+                self,
+                X,
+                sample_weight,
+                strata=labels,
+                previous=previous,
+                provisional=True,
+            )
+            self._label(problem, labels[problem.kept], labels[:0], seen)
+            model, history = problem.train_chunk(
+                previous or problem.start(problem.data.labels, len(self.classes_)),
+                rows_before=seen,
+            )
+            older = Ownership.from_state(self._ownership).rows if seen else None
+            self._calibrate(problem, model, older)
+            self._keep(problem, model, history)
+        return self
+
+    def _declare(self, classes: Any, first: bool) -> None:
+        if first and classes is None:
+            raise ValueError("classes must be passed on the first call to partial_fit.")
+        if first:
+            self.classes_ = np.unique(classes)
+        elif classes is not None and not np.array_equal(
+            np.unique(classes), self.classes_
+        ):
+            raise ValueError(f"classes must stay {self.classes_!r}; got {classes!r}.")
 
     def _validation_codes(self, X_val: Any, y_val: Any) -> np.ndarray:
         if (X_val is None) != (y_val is None):
             raise ValueError("X_val and y_val must be given together.")
         if X_val is None:
             return np.zeros(0, int)
-        return self._codes(_check_labels(y_val, X_val, "y_val"), "y_val")
+        return label_codes(self.classes_, check_labels(y_val, X_val, "y_val"), "y_val")
+
+    def _label(
+        self, problem: Problem, labels: np.ndarray, extra: np.ndarray, seen: int = 0
+    ) -> None:
+        """Count the classes, on top of ``seen`` rows, and label the problem's data.
+
+        ``extra`` holds the labels of ``X_val``.
+        """
+        data, n_classes = problem.data, len(self.classes_)
+        if self.priors is not None:
+            check_priors(self.priors, n_classes)
+        totals = np.bincount(labels, data.weights[: len(labels)], n_classes)
+        if seen:
+            totals = totals + seen * self.class_prior_
+        self.class_prior_: np.ndarray = totals / totals.sum()
+        problem.data = data._replace(labels=np.r_[labels, extra])
+        if self.foreign_weight:
+            problem.data = problem.data._replace(
+                foreign=np.full(len(data.weights), float(self.foreign_weight)),
+                temperature=_training_temperature(problem.shape.n_columns),
+            )
+
+    def _schedule(self, shape: defaults.Shape) -> dict[str, Any]:
+        """Return how training differs from a density's."""
+        if not self.foreign_weight:
+            return {}
+        # More columns separate the classes sooner. A budget of time is used in full.
+        effort = (
+            1.0 if self.max_time else float(np.clip(10 / shape.n_columns, 0.4, 1.5))
+        )
+        # Hidden cells do part of the work of dropout.
+        dropout = defaults.plan(self, shape, effort, None, 0).dropout
+        return {
+            "effort": effort,
+            "dropout": dropout * (0.7 if self.dropout == "auto" else 1),
+        }
+
+    def _calibrate(
+        self, problem: Problem, model: TableModel, older: HeldOut | None = None
+    ) -> None:
+        data, source, random = problem.data, problem.source, problem.random
+        rows = draw_held_out(source, data, model.bijection.n_members, random)
+        rows = rows if older is None else rows.followed_by(older)
+        self._ownership = Ownership.of(model, rows, random).to_state()
+        if self.temperature == "auto":
+            self.temperature_ = held_out_temperature(
+                model, rows, self.class_prior_, data.temperature, len(source.extra) > 0
+            )
+        else:
+            self.temperature_ = float(self.temperature)
 
     def _priors(self) -> np.ndarray:
         if self.priors is None:
             return self.class_prior_
-        priors = _check_priors(self.priors, len(self.classes_))
+        priors = check_priors(self.priors, len(self.classes_))
         self._check_trained(priors, "priors")
         return priors
 
@@ -301,7 +372,7 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         -------
         p_values : ndarray of shape (n_samples, n_classes)
             Small where the class does not explain the row. A class with no
-            held-out row gives 1.
+            held-out row gives 1, and one with no training weight gives 0.
         """
         check_is_fitted(self)
         ownership = Ownership.from_state(self._ownership)
@@ -310,7 +381,7 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
                 "predict_ownership needs held-out rows, and fit had none. Use a "
                 "positive validation_fraction and more rows, or pass X_val."
             )
-        return self._map(ownership.p_values, X)
+        return self._map(ownership.p_values, X) * (self.class_prior_ > 0)
 
     def sample(
         self, n_samples: int = 1, random_state: Any = None, y: Any = None
@@ -344,47 +415,14 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         if np.ndim(label):
             raise ValueError(f"y must be a single label; got {label!r}.")
         shares = np.zeros(len(self.classes_))
-        shares[self._codes(np.array([label]), "y")] = 1
+        shares[label_codes(self.classes_, np.array([label]), "y")] = 1
         self._check_trained(shares, "y")
         return shares
 
 
-def _margin(n_columns: int) -> float:
-    """Return the temperature of training. Each column adds noise to a log density."""
-    return max(1.0, min(n_columns / 4, 2 * n_columns**0.5))
+def _training_temperature(n_columns: int) -> float:
+    """Return the margin that the foreign-class term asks for, in nats.
 
-
-def _effort(n_columns: int) -> float:
-    """Return the length of training. More columns separate the classes sooner."""
-    return float(np.clip((10 / n_columns) ** 0.5, 0.4, 1.5))
-
-
-def _check_labels(y: Any, X: Any, name: str) -> np.ndarray:
-    if y is None:
-        raise ValueError(
-            "DDMClassifier requires y to be passed, but the target y is None."
-        )
-    labels = column_or_1d(y, warn=True, input_name=name)
-    check_consistent_length(as_table(X), labels)
-    try:
-        check_classification_targets(labels)
-    except TypeError:
-        raise ValueError(
-            f"{name} holds missing labels, or labels of several types."
-        ) from None
-    return labels
-
-
-def _check_priors(priors: Any, n_classes: int) -> np.ndarray:
-    try:
-        shares = np.array(priors, float)
-    except (TypeError, ValueError):
-        shares = np.zeros(0)
-    if shares.shape != (n_classes,) or not (
-        (shares >= 0).all() and np.isclose(shares.sum(), 1)
-    ):
-        raise ValueError(
-            f"priors must be {n_classes} non-negative numbers that sum to 1, one "
-            f"for each class; got {priors!r}."
-        )
-    return shares / shares.sum()
+    Each column adds noise to a log density, and a margin must exceed the sum.
+    """
+    return max(1.0, min(n_columns / 4, n_columns**0.5))

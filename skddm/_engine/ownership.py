@@ -4,6 +4,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
+from scipy.special import logsumexp
 
 from .._core.batches import TRACE, TRAIN, VALIDATE, TrainingSet
 from .._core.data import isolated, spans
@@ -13,6 +14,7 @@ from .problem import Source
 
 # The most rows of a class that are kept, and that are scored again for a gap.
 _KEPT_ROWS, _RESCORED_ROWS = 2000, 250
+_POOLED_CELLS = 2**18
 # Scores this close, in nats, are equal.
 _TIE = 1e-7
 
@@ -28,17 +30,35 @@ class HeldOut(NamedTuple):
     def take(self, index: np.ndarray | slice) -> Self:
         return type(self)(*(array[index] for array in self))
 
+    def first(self, count: int) -> Self:
+        """Keep at most ``count`` rows of each class."""
+        order = np.argsort(self.labels, kind="stable")
+        labels = self.labels[order]
+        place = np.arange(len(order)) - np.searchsorted(labels, labels)
+        return self.take(np.sort(order[place < count]))
+
+    def followed_by(self, older: Self) -> Self:
+        """Append older rows, as far as a bounded number of cells allows."""
+        joined = type(self)(*map(np.concatenate, zip(self, older, strict=True)))
+        width = joined.values.shape[1] * (joined.labels.max(initial=0) + 1)
+        return joined.first(int(np.clip(_POOLED_CELLS // width, 100, _KEPT_ROWS)))
+
     def scores(self, model: TableModel, labels: Any) -> np.ndarray:
-        """Return each row's log density in ``labels`` by its member, as if new."""
+        """Return each row's log density in ``labels``, as if new, of shape (2, rows).
+
+        The first is by the row's member, and the second by all members.
+        """
         labels = np.broadcast_to(labels, len(self.labels))
         own = self.own * np.where(labels == self.labels, 1, TRACE)
-        scores = np.empty(len(labels))
+        scores = np.empty((2, len(labels)))
         with isolated(model.bijection.device):
             for part in spans(len(labels), model.bijection.chunk_size):
                 terms = model.member_scores(
                     self.values[part], torch.float64, labels[part], own[part]
                 )
-                scores[part] = terms[np.arange(len(terms)), self.members[part]].sum(1)
+                alone = terms[np.arange(len(terms)), self.members[part]]
+                together = logsumexp(terms, axis=1, b=1 / terms.shape[1])
+                scores[:, part] = alone.sum(1), together.sum(1)
         return scores
 
 
@@ -112,10 +132,7 @@ class Ownership(NamedTuple):
         return result
 
     def _without(self, model: TableModel, missing: np.ndarray) -> Self:
-        order = np.argsort(self.rows.labels, kind="stable")
-        labels = self.rows.labels[order]
-        place = np.arange(len(order)) - np.searchsorted(labels, labels)
-        rows = self.rows.take(order[place < _RESCORED_ROWS])
+        rows = self.rows.first(_RESCORED_ROWS)
         rows = rows._replace(values=np.where(missing, np.nan, rows.values))
         return type(self)(rows, reference_scores(model, rows))
 
@@ -134,9 +151,9 @@ class Ownership(NamedTuple):
 
 def reference_scores(model: TableModel, rows: HeldOut) -> np.ndarray:
     """Score held-out rows so that a new row that equals one ranks at or above it."""
-    scores = rows.scores(model, rows.labels)
+    scores = rows.scores(model, rows.labels)[0]
     if (model.encoding.tied | (model.schema.n_categories > 0)).all():
         # A new row can equal a held-out one here, and must not rank below it.
-        as_new = rows._replace(own=0 * rows.own).scores(model, rows.labels)
+        as_new = rows._replace(own=0 * rows.own).scores(model, rows.labels)[0]
         scores = np.minimum(scores, as_new)
     return scores - _TIE

@@ -4,8 +4,29 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from .joint import log_posterior
+from .model import TableModel
+from .ownership import HeldOut
 
 _LOG_RANGE = (-6.0, 6.0)
+# Every row is scored in every class, and this many scores are enough.
+_SCORES, _LEAST_ROWS = 40_000, 500
+_SHARE_OF_ALL = 0.2
+
+
+def held_out_temperature(
+    model: TableModel, rows: HeldOut, priors: np.ndarray, guess: float, unseen: bool
+) -> float:
+    """Fit the temperature of the members' average; ``unseen`` rows trained none.
+
+    A fold is new only to its own member, which errs more than the average does,
+    while the average has trained on it and looks better than it is. The
+    estimate lies between the two, nearer the first.
+    """
+    rows = rows.take(np.flatnonzero(priors[rows.labels] > 0))
+    rows = rows.take(slice(max(_LEAST_ROWS, _SCORES // len(priors))))
+    scores = np.stack([rows.scores(model, c) for c in range(len(priors))], axis=-1)
+    alone, together = (fit_temperature(s, rows.labels, priors, guess) for s in scores)
+    return together if unseen else alone * (together / alone) ** _SHARE_OF_ALL
 
 
 def fit_temperature(

@@ -1,0 +1,51 @@
+"""Checks of class labels and priors."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_consistent_length, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+
+from .._columns import as_table
+
+
+def check_labels(y: Any, X: Any, name: str) -> np.ndarray:
+    """Return one label for each row of X."""
+    if y is None:
+        raise ValueError(
+            "A classifier requires y to be passed, but the target y is None."
+        )
+    labels = column_or_1d(y, warn=True, input_name=name)
+    check_consistent_length(as_table(X), labels)
+    if labels.dtype.kind == "f" and not np.isfinite(labels).all():
+        raise ValueError(f"Input {name} contains NaN or infinity.")
+    if labels.dtype == object and len({isinstance(v, str) for v in labels}) > 1:
+        raise ValueError(f"{name} holds missing labels, or labels of several types.")
+    check_classification_targets(labels)
+    return labels
+
+
+def label_codes(classes: np.ndarray, labels: np.ndarray, name: str) -> np.ndarray:
+    """Return the position of each label among the classes."""
+    known = {label: code for code, label in enumerate(classes.tolist())}
+    try:
+        return np.array([known[label] for label in labels.tolist()], int)
+    except KeyError as error:
+        raise ValueError(
+            f"{name} holds the label {error}, which is not in classes_."
+        ) from None
+
+
+def check_priors(priors: Any, n_classes: int) -> np.ndarray:
+    try:
+        shares = np.array(priors, float)
+    except (TypeError, ValueError):
+        shares = np.zeros(0)
+    if shares.shape != (n_classes,) or not (
+        (shares >= 0).all() and np.isclose(shares.sum(), 1)
+    ):
+        raise ValueError(
+            f"priors must be {n_classes} non-negative numbers that sum to 1, one "
+            f"for each class; got {priors!r}."
+        )
+    return shares / shares.sum()
