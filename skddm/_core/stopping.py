@@ -14,16 +14,17 @@ from .objective import objective
 _CLEAR = 0.8
 # Fewer held-out rows cannot tell learning from luck.
 _MIN_ROWS = 4
+_MAX_CELLS = 200_000
 
 
 def clearly_positive(gains: np.ndarray, shares: np.ndarray) -> bool:
-    """Tell whether the mean gain of rows, with shares that sum to 1, is beyond chance."""
+    """Tell whether the mean gain of rows, under their shares, is beyond chance."""
     gain = shares @ gains
     return bool(gain > _CLEAR * np.sqrt(shares**2 @ (gains - gain) ** 2))
 
 
 class Keeper:
-    """Follows one member. Without held-out rows, it keeps the last round.
+    """Follows one member. With a ``patience`` of None, it keeps the last round.
 
     ``parameters`` are views of the member that training updates in place.
     """
@@ -33,18 +34,21 @@ class Keeper:
         model: Bijection,
         parameters: Parameters,
         data: TrainingSet,
-        rows: np.ndarray,
+        member: int,
         batches: Batches,
-        patience: int,
+        patience: int | None,
     ) -> None:
         self._model, self._live, self._patience = model, parameters, patience
+        rows = data.held_out(member)[: None if patience else 0]
+        # Validating should cost less than the round that it judges.
+        rows = rows[:: 1 + len(rows) // max(200, _MAX_CELLS // model.n_columns)]
         parts = spans(len(rows), max(1, model.chunk_size // batches.copies))
         self._blocks = [batches.block(rows[part]) for part in parts]
         self._weights = data.weights[rows] / data.weights[rows].sum()
         self._first = self._best = self._copy()
         self._first_scores = self._best_scores = self._scores()
         self._behind, self._last_gain = 0, 0.0
-        self.active = True
+        self.active, self.diverged = True, False
 
     def _copy(self) -> Parameters:
         return {name: value.clone() for name, value in self._live.items()}
@@ -54,29 +58,39 @@ class Keeper:
             scores = [objective(self._model, self._live, b)[0] for b in self._blocks]
         return torch.cat(scores).double().cpu().numpy() if scores else np.zeros(0)
 
-    def update(self, diverged: bool) -> float:
+    def update(self, collapsed: bool) -> float:
         """Score the member as it is now; NaN if it has stopped or has no rows.
 
         A plateau does not stop a member, since the falling learning rate still
         gains there. Falling clearly behind its best does, unless it is climbing
-        back from a dip that the first steps caused.
+        back from a dip that the first steps caused. ``collapsed`` says that the
+        training score did: that is divergence if most held-out rows agree.
         """
         if not self.active:
+            return np.nan
+        if self._patience is None:
+            self._best = self._best if collapsed else self._copy()
+            self.diverged |= collapsed
             return np.nan
         scores = self._scores()
         gains = np.nan_to_num(scores - self._best_scores, nan=-1e30, neginf=-1e30)
         gain = self._weights @ gains
         climbing = self._best is self._first and gain > self._last_gain
         self._last_gain = gain
-        if not diverged and (gain > 0 or not len(gains)):
+        enough = len(gains) >= _MIN_ROWS
+        diverged = (
+            collapsed and enough and np.median(gains) < -self._model.n_columns / 2
+        )
+        self.diverged |= bool(diverged)
+        if gain > 0:
             self._best, self._best_scores, self._behind = self._copy(), scores, 0
         elif diverged or (clearly_positive(-gains, self._weights) and not climbing):
             self._behind += 1
-        self.active = self._behind < self._patience and not 0 < len(gains) < _MIN_ROWS
+        self.active = self._behind < self._patience and enough
         return float(self._weights @ scores) if len(scores) else np.nan
 
     def result(self) -> Parameters:
         """Return the best round, or the start if chance explains the gain."""
         gains = self._best_scores - self._first_scores
         learned = len(gains) >= _MIN_ROWS and clearly_positive(gains, self._weights)
-        return self._best if learned or not len(gains) else self._first
+        return self._best if learned or self._patience is None else self._first

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .batches import Batches, Block, TrainingSet
+from .batches import TRAIN, Batches, Block, TrainingSet
 from .bijection import Bijection, to_arrays
 from .data import as_tensor, isolated, spans
 from .objective import objective
@@ -17,7 +17,6 @@ from .optimizer import Soap
 from .stopping import Keeper
 
 _BLOCK_VALUES = 2**23
-_VALIDATION_CELLS = 200_000
 _WARM_UP_STEPS = 10
 # The learning rate falls to zero over this last share of the plan.
 _DECAY_SHARE = 0.6
@@ -76,26 +75,23 @@ def train(
                 model,
                 {name: value[i : i + 1] for name, value in run.average.items()},
                 data,
-                _watched(
-                    data.held_out(member), model.n_columns if plan.patience else None
-                ),
+                member,
                 Batches(model, data, plan.n_rivals, plan.seed + 1),
-                plan.patience or 1,
+                plan.patience if (data.folds != TRAIN).any() else None,
             )
             for i, member in enumerate(members)
         ]
         training: list[np.ndarray] = []
-        validation, floor, any_diverged = [], None, False
+        validation, floor = [], None
         while any(active := [k.active for k in keepers]) and (
             run.progress < 1 or not training
         ):
             scores, began = run.round(), time.time()
             # Divergence leaves no batch of a round near the untrained model.
             floor = scores[0] - model.n_columns if floor is None else floor
-            diverged = ~(scores[len(scores) // 2 :].max(0) > floor) & active
-            any_diverged |= bool(diverged.any())
+            collapsed = (~(scores[len(scores) // 2 :].max(0) > floor)).tolist()
             training.append(np.where(active, scores.mean(0), np.nan))
-            validation.append(list(map(Keeper.update, keepers, diverged)))
+            validation.append(list(map(Keeper.update, keepers, collapsed)))
             run.reserve = time.time() - began
             if report is not None:
                 report(min(run.progress, 1.0))
@@ -105,15 +101,8 @@ def train(
             np.array(training),
             np.array(validation),
             stalled=not any(active),
-            diverged=any_diverged,
+            diverged=any(keeper.diverged for keeper in keepers),
         )
-
-
-def _watched(rows: np.ndarray, n_columns: int | None) -> np.ndarray:
-    """Thin held-out rows, so that validating costs less than a round; None drops all."""
-    if n_columns is None:
-        return rows[:0]
-    return rows[:: 1 + len(rows) // max(200, _VALIDATION_CELLS // n_columns)]
 
 
 class _Run:

@@ -395,4 +395,4 @@ def _mean_curve(curves: list[np.ndarray]) -> np.ndarray:
     for curve in (member for group in curves for member in group.T):
         last = max(np.flatnonzero(~np.isnan(curve)), default=0)
         members.append(curve[np.minimum(np.arange(length), last)])
-    return np.mean(members, axis=0)
+    return np.ma.masked_invalid(members).mean(0).filled(np.nan)
