@@ -44,6 +44,7 @@ class Cut:
     def __init__(
         self, points: np.ndarray, n_parts: int, random: np.random.Generator
     ) -> None:
+        self._on_line = points.shape[1] == 1
         self._graph = Graph.of(points, 15, valleys=True)
         self.parts = k_means(self._graph.embed(n_parts, random), n_parts, random)
 
@@ -52,8 +53,9 @@ class Cut:
         graph, sizes = self._graph, self.parts.sum(axis=0)
         rival = one_hot(scores.argmax(axis=1), len(sizes))
         return bool(
-            # With more islands than parts, many groupings cut nothing.
-            graph.islands()[0] <= len(sizes)
+            # On a line, or with spare islands, many partitions cut next to nothing.
+            not self._on_line
+            and graph.islands()[0] <= len(sizes)
             and sizes.min() >= _POCKET * sizes.mean()
             and graph.cut(self.parts) < min(_CLEAN_CUT, graph.cut(rival) / 2)
         )

@@ -1,5 +1,7 @@
 """A graph of nearest neighbours: spreading labels over it, and cutting it."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -11,8 +13,6 @@ from sklearn.neighbors import NearestNeighbors
 
 # The share of a spreading label that is lost at each step.
 _LEAK = 1e-3
-# How firmly a labelled row holds its label, in units of its degree.
-_HOLD = 1.0
 _MAX_STEPS = 300
 
 
@@ -32,12 +32,13 @@ class Graph:
 
     @classmethod
     def of(cls, points: np.ndarray, n_neighbours: int, valleys: bool = False) -> Self:
-        """Link neighbours. With ``valleys``, links weaken where rows are sparse."""
+        """Link up to ``n_neighbours``. With ``valleys``, sparse rows link weakly."""
         distinct, nodes = np.unique(points.round(9), axis=0, return_inverse=True)
         size = len(distinct)
         if size == 1:
             return cls(sparse.csr_array([[1.0]]), nodes)
-        count = min(n_neighbours, max(1, size // 4))
+        # Among few rows, a long list of neighbours would reach across gaps.
+        count = min(n_neighbours, size - 1, max(3, round(2.4 * math.log(size / 9))))
         search = NearestNeighbors(n_neighbors=count, algorithm="brute").fit(distinct)
         distances, neighbours = search.kneighbors()
         distances += 1e-9
@@ -71,12 +72,12 @@ class Graph:
         """
         links, roots = self._normalised()
         unit = roots / np.linalg.norm(roots)
-        diagonal = 1 + _LEAK + _HOLD * self._by_node(targets != 0)
+        diagonal = 1 + _LEAK + self._by_node(targets != 0)
 
         def apply(x: np.ndarray) -> np.ndarray:
             return diagonal * x - links @ x + np.outer(unit, unit @ x)
 
-        sources = _HOLD * roots[:, None] * self._by_node(targets)
+        sources = roots[:, None] * self._by_node(targets)
         return (_solve(apply, sources, diagonal) / roots[:, None])[self.nodes]
 
     def islands(self) -> tuple[int, np.ndarray]:
@@ -106,7 +107,9 @@ class Graph:
         return float(np.mean(1 - flows.diagonal() / (flows.sum(axis=1) + 1e-300)))
 
 
-def _solve(apply: Any, sources: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
+def _solve(
+    apply: Callable[[np.ndarray], np.ndarray], sources: np.ndarray, diagonal: np.ndarray
+) -> np.ndarray:
     """Run preconditioned conjugate gradients on all columns at once."""
     solution, residual = np.zeros_like(sources), sources.copy()
     direction = residual / diagonal

@@ -88,7 +88,7 @@ class _Trials:
         merits = np.array([self._correlation(each) for each in scores])
         merits += (merits.mean() - _SEPARATE) * np.array([b.reliance for b in ballots])
         weights = softmax(_RIVALRY * merits)
-        total = sum(w * each for w, each in zip(weights, scores, strict=True))
+        total = np.tensordot(weights, scores, 1)
         return _MARGIN * np.eye(self.known.shape[2]).std() * _unit(total)
 
 
