@@ -114,13 +114,13 @@ def test_a_cap_keeps_its_share(rng):
 
 def test_a_seed_fixes_the_model_and_global_state_is_untouched(X, model):
     torch.rand(3)
-    before = torch.get_rng_state(), np.random.get_state()[1].copy()  # noqa: NPY002
+    before = torch.get_rng_state(), np.random.get_state()[1].copy()
     with ThreadPoolExecutor(2) as pool:
         for other in pool.map(fit, [X, X]):
             assert_array_equal(other.score_samples(X), model.score_samples(X))
     DDMDensity().fit(X[:50]).sample(3)
     assert torch.equal(before[0], torch.get_rng_state())
-    assert_array_equal(before[1], np.random.get_state()[1])  # noqa: NPY002
+    assert_array_equal(before[1], np.random.get_state()[1])
 
 
 def test_draws_differ_unless_seeded(model):

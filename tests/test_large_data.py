@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from skddm import DDMDensity
 from skddm._columns import Schema
-from skddm._engine import problem
+from skddm._engine import source
 
 
 def wave(rng, n):
@@ -47,7 +47,7 @@ def test_values_beyond_the_first_chunk_are_learned(rng):
 def test_a_memory_map_is_streamed(rng, tmp_path, monkeypatch):
     X = wave(rng, 400)
     expected = DDMDensity(random_state=0).fit(X).score_samples(X)
-    monkeypatch.setattr(problem, "_CACHED_CELLS", 0)
+    monkeypatch.setattr(source, "_CACHED_CELLS", 0)
     assert_array_equal(DDMDensity(random_state=0).fit(X).score_samples(X), expected)
 
     sizes, read = [], Schema.read

@@ -70,7 +70,7 @@ class Clustered(Autoregressive):
         return x.unflatten(-1, (self.n_clusters, -1))
 
     def _first_weights(self, rows: Rows, dtype: torch.dtype) -> Tensor:
-        """Return the log joint of each cluster and the given cells, (clusters, rows)."""
+        """Return each cluster's log joint with the given cells, (clusters, rows)."""
         weights = self._log_priors.expand(-1, rows.size)
         if rows.roles is None or not (rows.roles == GIVEN).any():
             return weights

@@ -60,7 +60,7 @@ class _LogLikelihood(torch.autograd.Function):
         logit, location, log_precision = unpack(heads)
         precision = _exp(log_precision)
         b = (cells.lower - location).mul_(precision)
-        if cells.upper is None:
+        if cells.upper is None or cells.width is None:
             a, gap = b, None
             size = b.abs()
             factor = size.sigmoid().square_().mul_(precision)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from . import mixture
 from .bijection import to_arrays
-from .data import ABSENT, SCORED, Axes, Rows, Snap, put
+from .data import ABSENT, SCORED, Axes, Rows, Snap, put, take
 from .features import Warped, cell_targets, open_ends, warp_cells
 from .gaussian import Conditional
 from .local_network import LocalNetwork
@@ -71,9 +71,7 @@ class Pixels(Sequential):
     ) -> Self:
         some = slice(max(1, _WARP_CELLS // len(rows.lower)))
         weights = memberships.sum(0)[some].repeat(len(rows.lower))
-        pooled = Rows(
-            *(None if a is None else a[:, some].reshape(1, -1) for a in rows[:3])
-        )
+        pooled = _pooled(take(rows, some))
         means = memberships @ rows.lower.T / memberships.sum(1, True).clamp(min=1e-12)
         arrays = {
             "axes": axes._asdict(),
@@ -89,16 +87,17 @@ class Pixels(Sequential):
     def sweep_size(self, patterned: bool) -> int:
         return 32 * self.chunk_size
 
-    def _warp(self, lower: Tensor, upper: Tensor | None) -> Warped:
-        flat = (None if a is None else a.reshape(1, -1) for a in (lower, upper))
-        warped = warp_cells(self._shared, *flat)  # type: ignore[arg-type]
-        shape = (N_WARPS, *lower.shape)
-        return Warped(*(None if a is None else a.view(shape) for a in warped))  # type: ignore[arg-type]
+    def _warp(self, rows: Rows) -> Warped:
+        pooled = _pooled(rows)
+        centre, slope, half = warp_cells(self._shared, pooled.lower, pooled.upper)
+        shape = (N_WARPS, *rows.lower.shape)
+        half = None if half is None else half.view(shape)
+        return Warped(centre.view(shape), slope.view(shape), half)
 
     def prepare(
         self, rows: Rows, dtype: torch.dtype, own: Tensor | None = None
     ) -> Batch:
-        warped = self._warp(rows.lower, rows.upper)
+        warped = self._warp(rows)
         targets = cell_targets(warped, open_ends(self.axes, rows), dtype)
         present = None if rows.roles is None else rows.roles != ABSENT
         features = _features(warped.centre, present, dtype)
@@ -132,7 +131,7 @@ class Pixels(Sequential):
     def sweep(self, rows: Rows, snap: Snap, rule: Rule) -> Tensor:
         network, parameters = self.network, self.parameters(rule.dtype)
         present = None if rows.roles is None else rows.roles != ABSENT
-        x = self._warp(rows.lower, rows.upper).centre
+        x = self._warp(rows).centre
         features = _padded(_features(x, present, rule.dtype))
         memory = features.new_zeros((network.depth, *features.shape[:2], network.width))
         base = Conditional(torch.zeros_like(x[:, 0]), torch.ones_like(x[:, 0]))
@@ -147,12 +146,18 @@ class Pixels(Sequential):
             cell = snap(k, position) if self.axes.tied[k] else (position[None], None)
             put(
                 features[k].T,
-                _features(self._warp(*cell).centre, None, rule.dtype)[0],
+                _features(self._warp(Rows(*cell)).centre, None, rule.dtype)[0],
                 scored,
             )
             if k:
                 features[k, :, -1].clamp_(min=features[k - 1, :, -1])
         return result
+
+
+def _pooled(rows: Rows) -> Rows:
+    """Return all pixels as one column."""
+    upper, roles = (None if a is None else a.reshape(1, -1) for a in rows[1:3])
+    return Rows(rows.lower.reshape(1, -1), upper, roles)
 
 
 def _features(x: Tensor, present: Tensor | None, dtype: torch.dtype) -> Tensor:

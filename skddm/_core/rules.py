@@ -45,7 +45,7 @@ class Choose(ABC):
         return outputs.gather(0, member.expand(1, *outputs.shape[1:]))[0], uniform[1]
 
     def cluster(self, logits: Tensor) -> Tensor:
-        """Pick clusters of a one-member model, by the uniform that it has no use for."""
+        """Pick clusters of a one-member model, by the uniform that picks members."""
         return mixture.choose(logits, self._choices(0, logits)[0])
 
     def number(self, column: int, heads: Tensor, base: Conditional) -> Tensor:

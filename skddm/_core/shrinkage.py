@@ -37,7 +37,7 @@ def fit_gaussians(
     # Leaving a row out also moves its class's mean away from it.
     pulls = [share / total for share, total in zip(shares, totals, strict=True)]
     classes = list(zip(centred, shares, pulls, strict=True))
-    everything = (torch.cat(part, -1) for part in (centred, shares, pulls))
+    everything = torch.cat(centred, -1), torch.cat(shares), torch.cat(pulls)
     pooled = _shrink(
         *everything, blur, (torch.eye(x.shape[1]).to(x), x.new_zeros(())), _RIDGES
     )

@@ -137,7 +137,7 @@ class _Run:
         )
 
     def round(self) -> np.ndarray:
-        """Take the steps of one round, and return their objectives, (steps, members)."""
+        """Take one round of steps, and return their objectives, (steps, members)."""
         plan, scores = self._plan, []
         step_values = plan.batch_size * self._batches.copies * self._model.row_size
         for steps in spans(plan.round_steps, max(1, _BLOCK_VALUES // step_values)):

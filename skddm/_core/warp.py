@@ -46,12 +46,12 @@ class Warps(NamedTuple):
         shape = (len(self.values), *x.shape)
         slope = self.slopes[:, columns].gather(2, piece.expand(shape))
         step = slope * (x - knots.gather(1, start))
-        outside = ((piece == 0) | (piece == knots.shape[1])).nonzero(as_tuple=True)
-        if len(outside[0]):
-            tail = step[:, *outside] / _BEND
-            step[:, *outside] = tail.abs().log1p().copysign(tail) * _BEND
+        column, row = ((piece == 0) | (piece == knots.shape[1])).nonzero().T
+        if len(row):
+            tail = step[:, column, row] / _BEND
+            step[:, column, row] = tail.abs().log1p().copysign(tail) * _BEND
             slope = slope.clone()
-            slope[:, *outside] /= 1 + tail.abs()
+            slope[:, column, row] /= 1 + tail.abs()
         return step.add_(self.values[:, columns].gather(2, start.expand(shape))), slope
 
     def inverse(self, value: Tensor, warp: Tensor, column: int) -> Tensor:

@@ -11,9 +11,10 @@ from scipy.special import logsumexp
 
 from .._columns import Table
 from .._core.batches import TrainingSet
+from .._engine.history import History
 from .._engine.joint import log_posterior
 from .._engine.model import TableModel
-from .._engine.problem import History, Problem
+from .._engine.problem import Problem
 from .labels import UNLABELLED, one_hot
 from .start import first_responsibilities, labels_suffice
 

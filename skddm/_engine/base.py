@@ -13,9 +13,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._columns import Table, as_table
 from .._core.registry import BIJECTIONS
+from .history import History
 from .model import TableModel
 from .parameters import SharedParameters
-from .problem import History, Problem
+from .problem import Problem
 
 FORMAT_VERSION = 1
 
@@ -42,8 +43,8 @@ class BaseDDM(SharedParameters, BaseEstimator):
             self._check_names(X, reset=previous is None)
             yield previous and replace(previous, bijection=previous.bijection.resumed())
         except BaseException:
-            vars(self).clear()
-            vars(self).update(before)
+            self.__dict__.clear()
+            self.__dict__.update(before)
             raise
 
     def _keep(self, problem: Problem, model: TableModel, history: History) -> None:
@@ -99,8 +100,9 @@ class BaseDDM(SharedParameters, BaseEstimator):
         if (version := state.pop("format_version", None)) != FORMAT_VERSION:
             raise ValueError(
                 f"This {type(self).__name__} was saved in format version {version}, "
-                f"and this release of skddm reads version {FORMAT_VERSION}. Upgrade skddm."
+                f"and this release of skddm reads version {FORMAT_VERSION}. "
+                "Upgrade skddm."
             )
         if "_model" in state:
             state["_model"] = TableModel.from_state(state["_model"])
-        vars(self).update(state)
+        self.__dict__.update(state)

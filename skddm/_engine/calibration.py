@@ -15,4 +15,4 @@ def p_values(references: Sequence[np.ndarray], scores: np.ndarray) -> np.ndarray
         np.searchsorted(reference, column, side="right")
         for reference, column in zip(references, scores.T, strict=True)
     )
-    return (1 + below) / (1 + sum(map(len, references)))
+    return np.add(1, below) / (1 + sum(map(len, references)))

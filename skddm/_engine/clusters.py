@@ -20,9 +20,10 @@ from .._core.gaussian import WIDE
 from .._core.shrinkage import fill_gaps
 from .._core.stopping import clearly_positive
 from .._core.warp import LINEAR
+from .history import History
 from .model import TableModel
 from .ownership import resample
-from .problem import History, Problem
+from .problem import Problem
 
 _SIZES = (2, 3, 4, 6, 8, 12, 16, 24, 32)
 _ROWS_PER_CLUSTER = 8

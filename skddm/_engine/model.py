@@ -198,7 +198,7 @@ class TableModel:
         labels: np.ndarray | None = None,
         given: np.ndarray | None = None,
     ) -> np.ndarray:
-        """Draw values. ``given`` broadcasts to them, and is NaN where they are drawn."""
+        """Draw values. ``given`` broadcasts to them, and is NaN where to draw."""
         generator = torch.Generator(self.bijection.device)
         generator.manual_seed(int(random.integers(2**63)))
 
@@ -222,7 +222,7 @@ class TableModel:
             check_complete(self.schema, absent)
         values = np.empty((n_rows, model.n_columns))
         patterned = (given is not None and given.ndim == 2) or (
-            absent is not None and absent.any()
+            absent is not None and bool(absent.any())
         )
         with isolated(model.device):
             for part in spans(n_rows, model.sweep_size(patterned)):

@@ -10,7 +10,7 @@ from .._core.batches import TRACE, TRAIN, VALIDATE, TrainingSet
 from .._core.data import isolated, spans
 from .calibration import p_values
 from .model import TableModel
-from .problem import Source
+from .source import Source
 
 # The most rows of a class that are kept, and that are scored again for a gap.
 _KEPT_ROWS, _RESCORED_ROWS = 2000, 250

@@ -1,92 +1,29 @@
 """One fit: the rows, how their columns are read, and the training of a model."""
 
 import time
-import warnings
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
-import torch
 from joblib import Parallel, delayed, effective_n_jobs
-from sklearn.exceptions import ConvergenceWarning
 from tqdm.auto import tqdm
 
-from .._columns import Encoding, Schema, Table, as_table
 from .._core.batches import TRAIN, VALIDATE, TrainingSet
-from .._core.data import Axes, Rows, as_tensor, isolated, spans
+from .._core.data import Axes, as_tensor, isolated, spans
 from .._core.registry import BIJECTIONS
 from .._core.training import Outcome, train
 from . import defaults
-from .checks import check_device, check_weights, make_generator
+from .checks import make_generator
 from .folds import assign_folds, column_hashes, number_groups, repeats_are_chance
-from .limits import check_dense_table
-from .model import TableModel, encode_rows
+from .history import History, mean_curve
+from .model import TableModel
 from .parameters import SharedParameters
+from .source import open_source
 
 # Warps and Gaussians are fitted on at most this many cells.
 _START_CELLS = 2**22
-# A table of at most this many cells is converted once, instead of batch by batch.
-_CACHED_CELLS = 2**24
 # Below this many cells, starting a worker process costs more than it saves.
 _SMALL_CELLS = 200_000
-
-
-@dataclass(frozen=True)
-class Source:
-    """Reads training rows by number; those of ``X_val`` follow the table's."""
-
-    schema: Schema
-    encoding: Encoding
-    device: torch.device
-    table: Table
-    rows: np.ndarray | None
-    cache: np.ndarray | None
-    extra: np.ndarray
-
-    @property
-    def n_rows(self) -> int:
-        return len(self.table if self.rows is None else self.rows)
-
-    def values(self, index: np.ndarray) -> np.ndarray:
-        inside = index < self.n_rows
-        values = np.empty((len(index), self.extra.shape[1]))
-        values[~inside] = self.extra[index[~inside] - self.n_rows]
-        if inside.any():
-            own = index[inside] if self.rows is None else self.rows[index[inside]]
-            cache = self.cache
-            values[inside] = (
-                self.schema.read(self.table[own]) if cache is None else cache[own]
-            )
-        return values
-
-    def __call__(self, index: np.ndarray) -> Rows:
-        return encode_rows(self.encoding, self.values(index), self.device)[0]
-
-
-class History(NamedTuple):
-    """The mean objective by round, on the axes' scale, and how training ended."""
-
-    training: np.ndarray
-    validation: np.ndarray
-    converged: bool
-    cut_by_max_iter: bool
-    diverged: bool
-
-    def warn(self) -> None:
-        if self.diverged:
-            warnings.warn(
-                "Training diverged, so the best model before that was kept. Lower "
-                "learning_rate.",
-                RuntimeWarning,
-                stacklevel=4,
-            )
-        elif self.cut_by_max_iter:
-            warnings.warn(
-                f"max_iter ended training after {len(self.training)} rounds, while "
-                "the validation score was still improving. Raise max_iter.",
-                ConvergenceWarning,
-                stacklevel=4,
-            )
 
 
 class Problem:
@@ -111,6 +48,8 @@ class Problem:
         Their weights and folds, followed by those of ``X_val``.
     """
 
+    data: TrainingSet
+
     def __init__(
         self,
         parameters: SharedParameters,
@@ -124,7 +63,7 @@ class Problem:
     ) -> None:
         self.parameters, self.began = parameters, time.time()
         self.random = make_generator(parameters.random_state)
-        self.source, weights = _read(
+        self.source, weights = open_source(
             parameters, X, sample_weight, X_val, previous, provisional
         )
         self.kept = slice(None) if self.source.rows is None else self.source.rows
@@ -147,7 +86,7 @@ class Problem:
         self._start_rows = np.sort(random.choice(n_rows, size, replace=False))
         groups = np.arange(n_rows)
         discrete = (source.encoding.tied | (source.schema.n_categories > 0)).all()
-        if not repeats_are_chance(source.values(self._start_rows), discrete):
+        if not repeats_are_chance(source.values(self._start_rows), bool(discrete)):
             parts = spans(n_rows, max(1, 2**20 // n_columns))
             hashes = [column_hashes(source.values(groups[p])).sum(1) for p in parts]
             groups = number_groups(np.concatenate(hashes))
@@ -260,13 +199,13 @@ class Problem:
             name: np.concatenate([outcome.parameters[name] for outcome in outcomes])
             for name in outcomes[0].parameters
         }
-        training = _mean_curve([outcome.training for outcome in outcomes])
+        training = mean_curve([outcome.training for outcome in outcomes])
         stalled = all(outcome.stalled for outcome in outcomes)
         finished = len(training) == plan.n_rounds
         diverged = any(outcome.diverged for outcome in outcomes)
         history = History(
             training,
-            _mean_curve([outcome.validation for outcome in outcomes]),
+            mean_curve([outcome.validation for outcome in outcomes]),
             converged=(stalled or (finished and not capped)) and not diverged,
             cut_by_max_iter=capped and finished and not stalled,
             diverged=diverged,
@@ -309,71 +248,6 @@ class Problem:
         )
 
 
-def _read(
-    parameters: SharedParameters,
-    X: Any,
-    sample_weight: Any,
-    X_val: Any,
-    previous: TableModel | None,
-    provisional: bool,
-) -> tuple[Source, np.ndarray]:
-    device = check_device(parameters.device)
-    table = as_table(X)
-    n_rows, n_columns = table.shape
-    if n_columns > defaults.MAX_COLUMNS:
-        raise ValueError(
-            f"X has {n_columns} columns, and the limit is {defaults.MAX_COLUMNS}. "
-            "Reduce them first, for example with sklearn.decomposition.PCA."
-        )
-    weights = check_weights(sample_weight, n_rows)
-    rows = None if weights.all() else np.flatnonzero(weights)
-    if previous is not None:
-        schema, encoding = previous.schema, previous.encoding
-    elif np.count_nonzero(weights) < 2:
-        raise ValueError(
-            "A density needs at least 2 rows of non-zero weight; got 1 sample."
-        )
-    else:
-        schema = Schema.infer(
-            X, categorical_features=parameters.categorical_features, rows=rows
-        )
-        encoding = _encoding(parameters, schema, table, rows, provisional)
-    table = schema.check(table)
-    cache = schema.read(table) if n_rows * n_columns <= _CACHED_CELLS else None
-    extra = (
-        np.empty((0, n_columns)) if X_val is None else schema.read(schema.check(X_val))
-    )
-    source = Source(schema, encoding, device, table, rows, cache, extra)
-    settings = vars(parameters) if previous is None else previous.bijection.settings
-    if not BIJECTIONS[settings["bijection"]].conditions:
-        check_dense_table(schema, source.values, source.n_rows + len(extra))
-    return source, weights
-
-
-def _encoding(
-    parameters: SharedParameters,
-    schema: Schema,
-    table: Table,
-    rows: np.ndarray | None,
-    provisional: bool,
-) -> Encoding:
-    if (shape := parameters.image_shape) is None:
-        return Encoding.infer(
-            schema,
-            table,
-            rows=rows,
-            bounds=parameters.bounds,
-            column_types=parameters.column_types,
-            provisional=provisional,
-        )
-    if np.prod(shape) != table.shape[1]:
-        raise ValueError(
-            f"image_shape={shape} has {np.prod(shape)} values, but X has "
-            f"{table.shape[1]} columns."
-        )
-    return Encoding.pixels(schema, table, rows, provisional=provisional)
-
-
 def _train_group(*arguments: Any, show: bool) -> Outcome:
     if not show:
         return train(*arguments)
@@ -386,13 +260,3 @@ def _train_group(*arguments: Any, show: bool) -> Outcome:
         outcome = train(*arguments, report=report)  # type: ignore[misc]
         report(1.0)
     return outcome
-
-
-def _mean_curve(curves: list[np.ndarray]) -> np.ndarray:
-    """Average over members, each of which keeps its last value once it stops."""
-    length = max(map(len, curves))
-    members = []
-    for curve in (member for group in curves for member in group.T):
-        last = max(np.flatnonzero(~np.isnan(curve)), default=0)
-        members.append(curve[np.minimum(np.arange(length), last)])
-    return np.ma.masked_invalid(members).mean(0).filled(np.nan)

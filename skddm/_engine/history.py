@@ -1,0 +1,43 @@
+"""How training went."""
+
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+
+class History(NamedTuple):
+    """The mean objective by round, on the axes' scale, and how training ended."""
+
+    training: np.ndarray
+    validation: np.ndarray
+    converged: bool
+    cut_by_max_iter: bool
+    diverged: bool
+
+    def warn(self) -> None:
+        if self.diverged:
+            warnings.warn(
+                "Training diverged, so the best model before that was kept. Lower "
+                "learning_rate.",
+                RuntimeWarning,
+                stacklevel=4,
+            )
+        elif self.cut_by_max_iter:
+            warnings.warn(
+                f"max_iter ended training after {len(self.training)} rounds, while "
+                "the validation score was still improving. Raise max_iter.",
+                ConvergenceWarning,
+                stacklevel=4,
+            )
+
+
+def mean_curve(curves: list[np.ndarray]) -> np.ndarray:
+    """Average over members, each of which keeps its last value once it stops."""
+    length = max(map(len, curves))
+    members = []
+    for curve in (member for group in curves for member in group.T):
+        last = max(np.flatnonzero(~np.isnan(curve)), default=0)
+        members.append(curve[np.minimum(np.arange(length), last)])
+    return np.ma.masked_invalid(members).mean(0).filled(np.nan)
