@@ -76,20 +76,23 @@ class _Trials:
         self.known = np.tile(truth, (1 + _FOLDS, 1, 1))
         self.known[self._hidden] = 0
         self.labelled = self.known.sum(axis=2) > 0
-        self.targets = (self.known - 1 / n_classes) * self.labelled[..., None]
+
+    def surprises(self, shares: np.ndarray | float) -> np.ndarray:
+        """Return `known` less the classes' shares; zero for a row with no label."""
+        return (self.known - shares) * self.labelled[..., None]
 
     def _correlation(self, scores: np.ndarray) -> float:
         products = _unit(scores[self._hidden]) * self._answers
         return products.mean() if products.size else _SEPARATE
 
     def count(self, ballots: list[_Ballot]) -> np.ndarray:
-        """Return the log odds of the vote, of shape (trials, rows, classes)."""
+        """Return the probabilities of the vote, of shape (trials, rows, classes)."""
         scores = [_unit(ballot.scores) for ballot in ballots]
         merits = np.array([self._correlation(each) for each in scores])
         merits += (merits.mean() - _SEPARATE) * np.array([b.reliance for b in ballots])
         weights = softmax(_RIVALRY * merits)
         total = np.tensordot(weights, scores, 1)
-        return _MARGIN * np.eye(self.known.shape[2]).std() * _unit(total)
+        return softmax(_MARGIN * np.eye(total.shape[2]).std() * _unit(total), axis=2)
 
 
 def _unit(scores: np.ndarray) -> np.ndarray:
@@ -101,27 +104,21 @@ def _unit(scores: np.ndarray) -> np.ndarray:
 
 
 def _vote(views: Views, trials: _Trials) -> np.ndarray:
-    kernels = list(_kernels(views, trials))
-    ballots = [*kernels, *_graphs(views, trials)]
-    guesses = (softmax(trials.count(b), axis=2) for b in (kernels, ballots))
-    ballots += _mixtures(views, trials, *guesses)
-    return _with_shares(trials.count(ballots)[0])
+    ballots = list(_kernels(views, trials))
+    supervised = trials.count(ballots)
+    # Labels are often chosen class by class, so their own shares mean little.
+    ballots += _graphs(views, trials, supervised.mean(axis=1, keepdims=True))
+    ballots += _mixtures(views, trials, supervised, trials.count(ballots))
+    return trials.count(ballots)[0]
 
 
-def _with_shares(odds: np.ndarray) -> np.ndarray:
-    """Let a cautious vote tell the classes' shares, which chosen labels do not."""
-    shift = np.zeros(odds.shape[1])
-    for _ in range(3):
-        shift = np.log(softmax(odds / 2 + shift, axis=1).mean(axis=0))
-    return softmax(odds + 2 * shift, axis=1)
-
-
-def _graphs(views: Views, trials: _Trials) -> Iterator[_Ballot]:
-    n_trials, n_rows, _ = trials.targets.shape
-    targets = np.hstack(list(trials.targets))
+def _graphs(views: Views, trials: _Trials, shares: np.ndarray) -> Iterator[_Ballot]:
+    """Yield labels spread over neighbours, in about the classes' ``shares``."""
+    n_trials, n_rows, _ = trials.known.shape
+    targets = np.hstack(list(trials.surprises(shares)))
     for points in (locally_whitened(views.standard), views.ranked):
-        scores = Graph.of(points, 10).spread(targets)
-        yield _Ballot(scores.reshape(n_rows, n_trials, -1).swapaxes(0, 1), 1.0)
+        scores = Graph.of(points, 10).spread(targets).reshape(n_rows, n_trials, -1)
+        yield _Ballot(shares + scores.swapaxes(0, 1), 1.0)
 
 
 def _kernels(views: Views, trials: _Trials) -> Iterator[_Ballot]:
@@ -138,8 +135,8 @@ def _kernels(views: Views, trials: _Trials) -> Iterator[_Ballot]:
 
 
 def _regress(kernel: np.ndarray, trials: _Trials, ridge: float) -> np.ndarray:
-    scores = []
-    for labelled, targets in zip(trials.labelled, trials.targets, strict=True):
+    scores, surprises = [], trials.surprises(1 / trials.known.shape[2])
+    for labelled, targets in zip(trials.labelled, surprises, strict=True):
         columns = kernel[:, labelled[trials.labelled[0]]]
         gram = columns[labelled] + ridge * np.eye(labelled.sum())
         scores.append(columns @ np.linalg.solve(gram, targets[labelled]))

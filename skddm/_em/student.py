@@ -35,8 +35,7 @@ class Students(NamedTuple):
     ) -> list[np.ndarray]:
         """Return log p(row, component), up to a constant, after rounds ``stops``.
 
-        ``known`` holds the indicators of labelled rows. With it the components
-        keep equal weights, since a class that grows would go on growing.
+        ``known`` holds the indicators of labelled rows.
         """
         trust, results = np.ones_like(responsibilities), []
         for number in range(1, max(stops) + 1):
@@ -46,8 +45,7 @@ class Students(NamedTuple):
                     labelled, _LABEL_WEIGHT * known, responsibilities
                 )
             scores, trust = self._step(points, responsibilities, trust)
-            if known is None:
-                scores += np.log(responsibilities.mean(axis=0) + 1e-12)
+            scores += np.log(responsibilities.mean(axis=0) + 1e-12)
             if number in stops:
                 results.append(scores)
             responsibilities = softmax(scores, axis=1)
