@@ -72,9 +72,11 @@ def _adversarial_forest(train: pd.DataFrame, n_rows: int) -> pd.DataFrame:
 
     vars(np).setdefault("in1d", np.isin)  # arfpy calls it; numpy 2.4 removed it.
     np.random.seed(SEED)  # noqa: NPY002 - arfpy draws from the global generator.
-    forest = arf(_numbers_and_categories(train), verbose=False, random_state=SEED)
+    # It looks columns up by position, which pandas 3 allows only if that is their name.
+    numbered = _numbers_and_categories(train).set_axis(range(train.shape[1]), axis=1)
+    forest = arf(numbered, verbose=False, random_state=SEED)
     forest.forde()
-    return forest.forge(n_rows)
+    return forest.forge(n_rows).set_axis(train.columns, axis="columns")
 
 
 def _numbers_and_categories(table: pd.DataFrame) -> pd.DataFrame:
