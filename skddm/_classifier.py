@@ -38,11 +38,13 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         Probabilities of the classes, in the order of `classes_`. None stands for
         `class_prior_`. Training does not use them, so ``set_params(priors=...)``
         acts at once, without a new fit.
-    foreign_weight : float, default=1.0
+    foreign_weight : float, default=1.5
         Weight of the foreign-class term: the cross-entropy of Bayes' rule, which
         lowers a class's density on the rows of other classes. It is added to the
         negative log likelihood for each column. At 0 training is pure likelihood,
-        which suits samples better than labels.
+        which suits samples better than labels. Otherwise ``learning_rate`` is
+        scaled down below 10,000 rows, to as little as a quarter, and a member
+        keeps its latest round that is not clearly worse than its best.
     temperature : float or "auto", default="auto"
         Divides the log densities in `predict_proba`; 1 is plain Bayes' rule.
         ``"auto"`` fits it to the log loss of held-out rows.
@@ -87,7 +89,7 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
     """
 
     priors: Any = None
-    foreign_weight: float = 1.0
+    foreign_weight: float = 1.5
     temperature: float | str = "auto"
     mask_fraction: float = 0.75
 
@@ -234,15 +236,16 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         """Return how training differs from a density's."""
         if not self.foreign_weight:
             return {}
-        # More columns separate the classes sooner. A budget of time is used in full.
-        effort = (
-            1.0 if self.max_time else float(np.clip(10 / shape.n_columns, 0.4, 1.5))
-        )
-        # Hidden cells do part of the work of dropout.
-        dropout = defaults.plan(self, shape, effort, None, 0).dropout
+        usual = defaults.plan(self, shape, 1.0, None, 0)
+        # At the full rate, the term memorises a small table in a few rounds.
+        pace = float(np.clip((shape.n_rows / 10_000) ** 0.5, 0.25, 1))
         return {
-            "effort": effort,
-            "dropout": dropout * (0.7 if self.dropout == "auto" else 1),
+            # More columns separate the classes sooner, but a budget is used in full.
+            "effort": 1.0 if self.max_time else np.clip(10 / shape.n_columns, 0.4, 1.5),
+            "learning_rate": usual.learning_rate * pace,
+            # Hidden cells do part of the work of dropout.
+            "dropout": usual.dropout * (0.7 if self.dropout == "auto" else 1),
+            "lenient": True,
         }
 
     def _calibrate(

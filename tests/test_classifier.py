@@ -249,6 +249,14 @@ def test_twelve_rows():
     assert_array_equal(DDMClassifier(random_state=0).fit(X, y).predict(X), y)
 
 
+def test_divergence_keeps_a_finite_model():
+    X, y = gaussians(500)
+    with pytest.warns(RuntimeWarning, match="diverged"):
+        model = quick(learning_rate=10, max_iter=8).fit(X, y)
+    truth = logsumexp(true_joint(X), axis=1)
+    assert np.abs(model.score_samples(X) - truth).mean() < 0.3
+
+
 def test_a_single_class():
     X, y = blobs([50])
     model = quick().fit(X, y)
@@ -456,7 +464,9 @@ def test_frames_with_categories_and_gaps(library):
         "size": [None if random.random() < 0.2 else random.normal(k) for k in y],
     }
     X = library.DataFrame(columns)
-    model = quick(max_iter=8, width=32).fit(X, library.Series(np.where(y, "yes", "no")))
+    model = DDMClassifier(random_state=0).fit(
+        X, library.Series(np.where(y, "yes", "no"))
+    )
     rows, _ = model.sample(500, 0, y="yes")
     assert isinstance(rows, library.DataFrame)
     assert list(rows.dtypes) == list(X.dtypes)

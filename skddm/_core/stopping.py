@@ -12,21 +12,27 @@ from .objective import objective
 # A difference counts from this many standard errors. One wild row alone makes a
 # difference of one standard error, and must count.
 _CLEAR = 0.8
+# A lenient keeper puts up with a loss of this many.
+_TOLERATED = 1.5
 # Fewer held-out rows cannot tell learning from luck.
 _MIN_ROWS = 4
 _MAX_CELLS = 200_000
 
 
-def clearly_positive(gains: np.ndarray, shares: np.ndarray) -> bool:
+def clearly_positive(
+    gains: np.ndarray, shares: np.ndarray, errors: float = _CLEAR
+) -> bool:
     """Tell whether the mean gain of rows, under their shares, is beyond chance."""
     gain = shares @ gains
-    return bool(gain > _CLEAR * np.sqrt(shares**2 @ (gains - gain) ** 2))
+    return bool(gain > errors * np.sqrt(shares**2 @ (gains - gain) ** 2))
 
 
 class Keeper:
     """Follows one member. With a ``patience`` of None, it keeps the last round.
 
     ``parameters`` are views of the member that training updates in place.
+    If ``lenient``, it keeps the latest round that is not clearly behind the best.
+    That suits the foreign-class term, whose mean rests on a few rows.
     """
 
     def __init__(
@@ -37,7 +43,9 @@ class Keeper:
         member: int,
         batches: Batches,
         patience: int | None,
+        lenient: bool = False,
     ) -> None:
+        self._lenient, self._errors = lenient, _TOLERATED if lenient else _CLEAR
         self._model, self._live, self._patience = model, parameters, patience
         rows = data.held_out(member)[: None if patience else 0]
         # Validating should cost less than the round that it judges.
@@ -45,7 +53,7 @@ class Keeper:
         parts = spans(len(rows), max(1, model.chunk_size // batches.copies))
         self._blocks = [batches.block(rows[part]) for part in parts]
         self._weights = data.weights[rows] / data.weights[rows].sum()
-        self._first = self._best = self._copy()
+        self._first = self._best = self._latest = self._copy()
         self._first_scores = self._best_scores = self._scores()
         self._behind, self._last_gain = 0, 0.0
         self.active, self.diverged = True, False
@@ -82,15 +90,20 @@ class Keeper:
             collapsed and enough and np.median(gains) < -self._model.n_columns / 2
         )
         self.diverged |= bool(diverged)
+        worse = diverged or clearly_positive(-gains, self._weights, self._errors)
+        if self._lenient and enough and (gain > 0 or not (worse or collapsed)):
+            self._latest = self._copy()
         if gain > 0:
             self._best, self._best_scores, self._behind = self._copy(), scores, 0
-        elif diverged or (clearly_positive(-gains, self._weights) and not climbing):
+        elif diverged or (worse and not climbing):
             self._behind += 1
         self.active = self._behind < self._patience and enough
         return float(self._weights @ scores) if len(scores) else np.nan
 
     def result(self) -> Parameters:
         """Return the best round, or the start if chance explains the gain."""
+        if self._lenient and self._patience is not None:
+            return self._latest
         gains = self._best_scores - self._first_scores
         learned = len(gains) >= _MIN_ROWS and clearly_positive(gains, self._weights)
         return self._best if learned or self._patience is None else self._first

@@ -41,6 +41,7 @@ class Plan:
     patience: int | None
     deadline: float | None
     seed: int
+    lenient: bool = False
 
 
 class Outcome(NamedTuple):
@@ -78,6 +79,7 @@ def train(
                 member,
                 Batches(model, data, plan.n_rivals, plan.seed + 1),
                 plan.patience if (data.folds != TRAIN).any() else None,
+                plan.lenient,
             )
             for i, member in enumerate(members)
         ]
