@@ -35,7 +35,8 @@ class DDMMixture(DensityMixin, ConditionalDDM):
     mixtures. EM then fits the densities, and is held near that start.
 
     Parameters not listed here are those of :class:`DDMDensity`. ``max_iter``
-    limits each M step, and ``max_time`` the whole fit.
+    limits each M step, and ``max_time`` the whole fit, except that each run makes
+    its start and scores every row once.
 
     Parameters
     ----------

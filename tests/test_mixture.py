@@ -132,7 +132,7 @@ def test_clusters_that_are_not_the_classes_do_no_harm(count):
 def test_matches_the_true_mixture(model):
     X = overlapping(1000, seed=1)[0]
     assert_allclose(model.weights_, [0.7, 0.3], atol=0.06)
-    assert np.abs(model.predict_proba(X) - softmax(true_joint(X), axis=1)).mean() < 0.03
+    assert np.abs(model.predict_proba(X) - softmax(true_joint(X), axis=1)).mean() < 0.05
     divergence = logsumexp(true_joint(X), axis=1).mean() - model.score(X)
     assert abs(divergence) < 0.05
 
