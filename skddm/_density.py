@@ -98,8 +98,7 @@ class DDMDensity(OneToOneFeatureMixin, TransformerMixin, DensityMixin, BaseDDM):
     n_jobs : int, default=None
         joblib workers, for groups of members and for chunks of scoring.
     random_state : int, RandomState or Generator, default=None
-        Fixes the model on one machine and number of threads, unless `max_time`
-        cuts in.
+        Fixes the model on one CPU and number of threads, unless `max_time` cuts in.
     verbose : int, default=0
         If positive, show a progress bar.
     max_clusters : int, default=32
@@ -178,7 +177,8 @@ class DDMDensity(OneToOneFeatureMixin, TransformerMixin, DensityMixin, BaseDDM):
         y : None
             Ignored.
         sample_weight : array-like of shape (n_samples,), default=None
-            Relative weights. A row of zero weight has no effect at all.
+            Relative weights. A row of zero weight has no effect at all. If every
+            column is discrete, whole weights are counts, as in a frequency table.
         X_val : frame or array-like of shape (n_val, n_features), default=None
             Rows for early stopping, in place of folds of `X`.
 
@@ -217,7 +217,10 @@ class DDMDensity(OneToOneFeatureMixin, TransformerMixin, DensityMixin, BaseDDM):
                 self, X, sample_weight, previous=previous, provisional=True
             )
             model, seen = previous or self._start(problem), self._rows_seen()
-            self._keep(problem, *problem.train_chunk(model, rows_before=seen))
+            train = partial(problem.train_chunk, rows_before=seen)
+            self._keep(
+                problem, *train_or_cluster(problem, model, self.max_clusters, train)
+            )
         return self
 
     @property

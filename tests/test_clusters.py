@@ -50,6 +50,15 @@ def test_it_is_a_bijection_whose_samples_have_normal_latents(model, rng):
     assert np.abs(np.corrcoef(Z.T) - np.eye(5)).max() < 0.05
 
 
+def test_the_density_integrates_to_one(rng):
+    model = DDMDensity(random_state=0).fit(blobs(rng, 400)[:, 1:3])
+    assert model.n_clusters_ > 1
+    wide = stats.t(3, scale=4)
+    points = wide.ppf(stats.qmc.Sobol(2, rng=0).random_base2(17))
+    ratios = np.exp(model.score_samples(points) - wide.logpdf(points).sum(1))
+    assert ratios.mean() == pytest.approx(1, abs=3e-3)
+
+
 def test_given_columns_pick_their_cluster(model):
     draws = model.sample(500, random_state=0, given=dict(enumerate(CENTRES[2, :4])))
     assert draws[:, 4].mean() == pytest.approx(CENTRES[2, 4], abs=0.3)
@@ -66,3 +75,11 @@ def test_the_network_stays_where_it_is_asked_for_or_better(model, rng):
     X = blobs(rng, 600)
     assert DDMDensity(max_clusters=1, random_state=0).fit(X).n_clusters_ == 1
     assert DDMDensity(random_state=0).fit(rng.normal(size=(600, 5))).n_clusters_ == 1
+
+
+@pytest.mark.parametrize("n", [3, 100])
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_a_few_more_rows_do_not_lose_the_clusters(model, rng, method, n):
+    fresh, warm = blobs(rng, 1000), pickle.loads(pickle.dumps(model))
+    getattr(warm.set_params(warm_start=True), method)(blobs(rng, n))
+    assert warm.score(fresh) > model.score(fresh) - 0.01

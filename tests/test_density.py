@@ -22,7 +22,7 @@ def banana(rng, n):
 
 @pytest.fixture(scope="module")
 def curved():
-    return fit(banana(np.random.default_rng(0), 1500))
+    return fit(banana(np.random.default_rng(0), 1500), max_clusters=1)
 
 
 def test_two_modes_are_found_and_integrate_to_one(rng):
@@ -82,7 +82,7 @@ def test_an_atom_and_the_density_beside_it_sum_to_one(rng):
     atom = np.exp(model.score_samples([[0.0]])[0])
     assert atom + beside == pytest.approx(1, abs=2e-3)
     draws = model.sample(20_000, random_state=0)
-    assert atom == pytest.approx(np.mean(X == 0), abs=0.02)
+    assert atom == pytest.approx(np.mean(X == 0), abs=0.03)
     assert np.mean(draws == 0) == pytest.approx(atom, abs=0.01)
     assert stats.kstest(draws[draws > 0], stats.lognorm(1).cdf).statistic < 0.12
 

@@ -183,3 +183,18 @@ def test_repeated_rows_are_not_memorised(X, model, rng):
     repeated, fresh = fit(np.repeat(X, 5, axis=0)), rng.normal(size=(3000, 3))
     assert repeated.score(fresh) > model.score(fresh) - 0.05
     assert not np.isin(repeated.sample(1000, random_state=0), X).any()
+
+
+def test_counts_on_a_frequency_table_act_as_rows(rng):
+    cells = np.indices((4, 4)).reshape(2, -1).T
+    counts = rng.integers(1, 20, 16) ** 2
+    shares = counts / counts.sum()
+    assert stats.entropy(shares, np.exp(fit(cells, counts).score_samples(cells))) < 0.02
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_dominant_row_is_trained_on(rng, seed):
+    X = rng.lognormal(size=(600, 4)) * (rng.random((600, 1)) < 0.6)
+    model = DDMDensity(n_members=1, validation_fraction=0.4, random_state=seed).fit(X)
+    empty = np.exp(model.score_samples(np.zeros((1, 4)))[0])
+    assert empty == pytest.approx(0.4, abs=0.1)

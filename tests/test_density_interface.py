@@ -20,6 +20,7 @@ from sklearn.utils import estimator_checks
 
 from skddm import DDMDensity
 from skddm._core import training
+from skddm._engine.problem import Problem
 
 
 @pytest.fixture(scope="module")
@@ -184,7 +185,13 @@ def test_verbose_shows_a_bar(X, capsys, verbose):
 
 
 @pytest.mark.parametrize(
-    "context", [torch.no_grad, torch.inference_mode, lambda: torch.autocast("cpu")]
+    "context",
+    [
+        torch.no_grad,
+        torch.inference_mode,
+        lambda: torch.autocast("cpu"),
+        lambda: torch.device("meta"),
+    ],
 )
 def test_a_callers_torch_context_changes_nothing(X, model, context):
     with context():
@@ -210,3 +217,19 @@ def test_cuda_matches_the_cpu(X, model):
     assert on_gpu.score(X) == pytest.approx(model.score(X), abs=0.1)
     assert_allclose(on_gpu.inverse_transform(on_gpu.transform(X)), X, atol=1e-6)
     assert_allclose(on_gpu.sample(5000).std(0), X.std(0), rtol=0.1)
+
+
+def test_rows_keep_their_folds_when_others_are_added(X, model):
+    before = Problem(model, X[:390], previous=model._model).data.folds
+    after = Problem(model, X[::-1], previous=model._model).data.folds[::-1][:390]
+    assert np.mean(before[before >= 0] == after[before >= 0]) > 0.85
+
+
+def test_a_warm_start_on_new_rows_validates_and_checks_them(rng):
+    model = DDMDensity(bounds={0: (-9, 9)}, warm_start=True, random_state=0)
+    model.fit(rng.normal(size=(30, 20))).fit(rng.normal(size=(500, 20)))
+    assert model.validation_score_.max() == pytest.approx(-20 * 1.42, abs=3)
+    with pytest.raises(ValueError, match="outside its bounds"):
+        model.fit(np.full((5, 20), 10.0))
+    with pytest.raises(ValueError, match="bijection cannot change"):
+        model.set_params(bijection="dense").fit(rng.normal(size=(30, 20)))

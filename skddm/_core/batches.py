@@ -16,6 +16,7 @@ TRAIN, VALIDATE = -1, -2
 #: A row's ``own`` weight in a rival class, relative to that in its class. It is
 #: not zero, since the row did shape the warps, which all classes share.
 TRACE = 1e-12
+_N_RIVALS = 2
 # Hiding a few cells of a row keeps the foreign-class term from memorising it.
 _LIGHT_MASKS = 0.85
 
@@ -86,16 +87,14 @@ class Block(NamedTuple):
 class Batches:
     """An endless stream of blocks, in which rows appear as often as they weigh."""
 
-    def __init__(
-        self, model: Bijection, data: TrainingSet, n_rivals: int, seed: int
-    ) -> None:
+    def __init__(self, model: Bijection, data: TrainingSet, seed: int) -> None:
         self._model, self._data = model, data
         self._random = np.random.default_rng(seed)
         self._queue = np.zeros(0, int)
         self._edges = np.cumsum(data.weights * (data.folds != VALIDATE), dtype=float)
         self.copies = 1
         if data.foreign is not None and data.labels is not None:
-            self.copies += min(n_rivals, model.n_classes - 1)
+            self.copies += min(_N_RIVALS, model.n_classes - 1)
             if data.labels.ndim == 1:
                 counts = np.bincount(data.labels, data.weights, model.n_classes)
             else:

@@ -41,7 +41,8 @@ class Clustered(Autoregressive):
             if name.startswith(_CLUSTERS)
         }
         self.inner = Autoregressive(settings["clusters"], own, device)
-        totals = self.inner.gaussians.total
+        # The rules of a sweep must undo the clusters' warps, not the network's.
+        self.warps, totals = self.inner.warps, self.inner.gaussians.total
         self._log_priors = (totals / totals.sum()).log()[:, None]
         self.n_clusters = self.inner.n_classes
         self.chunk_size = max(1, 4 * self.inner.chunk_size // self.n_clusters)

@@ -1,7 +1,7 @@
 """What the core reads: cells as intervals on a real axis, columns first."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -80,8 +80,11 @@ def spans(total: int, size: int) -> list[slice]:
 
 @contextmanager
 def isolated(device: torch.device, gradients: bool = False) -> Iterator[None]:
-    """Shield our arithmetic from a caller's autocast, no_grad or inference mode."""
+    """Shield our arithmetic from a caller's default device, grad mode or autocast."""
+    # A device context slows every operation, so it is entered only where needed.
+    usual = torch.get_default_device().type == "cpu"
     with (
+        nullcontext() if usual else torch.device("cpu"),
         torch.inference_mode(False),
         torch.set_grad_enabled(gradients),
         torch.autocast(device.type, enabled=False),

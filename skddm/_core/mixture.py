@@ -14,7 +14,7 @@ from torch.nn.functional import logsigmoid
 
 # Components lighter than this are raised to it, which keeps denormals out.
 _LOG_FLOOR = -30.0
-_LOG_PRECISION = (-6.0, 9.0)
+_LOG_PRECISION = (-3.5, 9.0)
 _COMPONENTS = (2, 3)
 _LOG2_E = math.log2(math.e)
 

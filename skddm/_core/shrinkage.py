@@ -105,7 +105,9 @@ def fill_gaps(x: Tensor, roles: Tensor, weights: Tensor) -> Tensor:
         precision = torch.linalg.inv((x * share) @ x.mT + ridge)
         for k in columns:
             rows = absent[k].nonzero()[:, 0]
-            noise = torch.randn(len(rows), generator=generator).to(x)
+            noise = torch.randn(len(rows), generator=generator, dtype=torch.float32).to(
+                x
+            )
             pull = (precision[:, k, None] @ x[..., rows])[:, 0]
             diagonal = precision[:, k, k, None]
             x[:, k, rows] += noise * diagonal.rsqrt() - pull / diagonal

@@ -37,7 +37,6 @@ class Plan:
     dropout: float
     weight_decay: float
     mask_fraction: float
-    n_rivals: int
     patience: int | None
     deadline: float | None
     seed: int
@@ -77,7 +76,7 @@ def train(
                 {name: value[i : i + 1] for name, value in run.average.items()},
                 data,
                 member,
-                Batches(model, data, plan.n_rivals, plan.seed + 1),
+                Batches(model, data, plan.seed + 1),
                 plan.patience if (data.folds != TRAIN).any() else None,
                 plan.lenient,
             )
@@ -120,7 +119,7 @@ class _Run:
         self._optimizer = Soap(start, model.masks(), plan.weight_decay)
         self._average = self._optimizer.flat.clone()
         self.average = self._optimizer.views(self._average)
-        self._batches = Batches(model, data, plan.n_rivals, plan.seed)
+        self._batches = Batches(model, data, plan.seed)
         self._members = as_tensor(members, model.device)[:, None]
         self._dropout = _Dropout(plan, members) if plan.dropout else None
         self._steps, self._began = 0, time.time()

@@ -61,7 +61,7 @@ class Warps(NamedTuple):
         shift = 1e6 * torch.arange(len(values), device=value.device)
         table = (values.clamp(-1e5, 1e5) + shift[:, None]).flatten()
         key = value.clamp(-1e5, 1e5) + shift[warp]
-        piece = torch.searchsorted(table, key, right=True) - warp * size
+        piece = torch.searchsorted(table, key.contiguous(), right=True) - warp * size
         start = (piece - 1).clamp_(min=0)
         step = value - values.take(warp * size + start)
         tail = (step.abs() / _BEND).clamp_(max=300).expm1_().copysign_(step) * _BEND

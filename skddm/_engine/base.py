@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._columns import Table, as_table
 from .._core.registry import BIJECTIONS
+from .checks import check_device
 from .history import History
 from .model import TableModel
 from .parameters import SharedParameters
@@ -34,18 +34,30 @@ class BaseDDM(SharedParameters, BaseEstimator):
         it was under ``warm_start`` or ``keep``.
         """
         if not (keep or self.warm_start):
-            for name in [n for n in vars(self) if n.endswith("_") or n == "_model"]:
-                delattr(self, name)
+            for name in self.__dict__.pop("_learned", ()):
+                self.__dict__.pop(name, None)
         before = dict(vars(self))
         try:
             self._check_parameters()
-            previous = before.get("_model")
-            self._check_names(X, reset=previous is None)
-            yield previous and replace(previous, bijection=previous.bijection.resumed())
+            self._check_names(X, reset="_model" not in before)
+            yield self._continued() if "_model" in before else None
+            added = vars(self).keys() - before.keys()
+            self._learned = sorted({*before.get("_learned", ()), *added})
         except BaseException:
             self.__dict__.clear()
             self.__dict__.update(before)
             raise
+
+    def _continued(self) -> TableModel:
+        """Return the fitted model, on the device that the next fit uses."""
+        model, device = self._model, check_device(self.device)
+        if model.bijection.conditions != (self.bijection != "dense"):
+            raise ValueError(
+                "bijection cannot change while a fitted model is continued."
+            )
+        if model.bijection.device == device:
+            return model
+        return TableModel.from_state({**model.to_state(), "device": str(device)})
 
     def _keep(self, problem: Problem, model: TableModel, history: History) -> None:
         """Set the attributes that every estimator has, and warn of a bad ending."""

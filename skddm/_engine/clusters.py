@@ -5,6 +5,7 @@ what EM finds in closed form.
 """
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +15,7 @@ from sklearn.mixture import GaussianMixture
 
 from .._core.autoregressive import Autoregressive
 from .._core.batches import TRACE, TRAIN, VALIDATE
+from .._core.bijection import Bijection
 from .._core.clustered import Clustered
 from .._core.data import isolated
 from .._core.gaussian import WIDE
@@ -34,31 +36,64 @@ _IDLE = {"n_members": 1, "width": 2, "depth": 0, "n_logistics": 3}
 
 
 def train_or_cluster(
-    problem: Problem, start: TableModel, max_clusters: int
+    problem: Problem,
+    start: TableModel,
+    max_clusters: int,
+    train: Callable[[TableModel], tuple[TableModel, History]] | None = None,
 ) -> tuple[TableModel, History]:
-    """Train ``start``; return it or the clusters, with the history of training."""
+    """Train ``start``; return it or the clusters, with the history of training.
+
+    The clusters of a continued model compete again. With a ``train`` other than
+    the usual one, no new clusters are sought.
+    """
     held = np.flatnonzero(problem.data.folds != TRAIN)
     held = held[:: 1 + len(held) // _JUDGED_ROWS]
-    rival = _clusters(problem, start, held, max_clusters)
-    model, history = problem.train(start)
-    if rival is None or history.cut_by_max_iter:
+    shares = problem.data.weights[held] / problem.data.weights[held].sum()
+    rivals = [] if train else _clusters(problem, start, held, max_clusters)
+    if isinstance(start.bijection, Clustered) and max_clusters > 1:
+        scores = np.zeros(0)
+        if len(held):
+            with isolated(start.bijection.device):
+                scores = start.row_scores(problem.source.values(held), torch.float32)
+        rivals.append((start.bijection.inner, scores))
+    model, history = (train or problem.train)(start)
+    if not rivals or (
+        history.cut_by_max_iter and not isinstance(start.bijection, Clustered)
+    ):
         return model, history
-    clusters, scores = rival
-    folds = problem.data.folds[held]
-    members = np.where(folds == VALIDATE, 0, folds)
-    by_member = _scores(problem, model, held, None, problem.data.own[held])
-    gains = scores - by_member[np.arange(len(held)), members]
-    # A member alone trails the average of members by about this, in nats a column.
-    margin = min(0.04, 0.005 + 15 / problem.shape.n_rows)
-    weights = problem.data.weights[held]
-    if clearly_positive(
-        np.nan_to_num(gains) - margin * problem.shape.n_columns, weights / weights.sum()
+    clusters, scores = max(rivals, key=lambda rival: shares @ rival[1])
+    if _wins(
+        problem, model, held, scores, shares, isinstance(start.bijection, Clustered)
     ):
         with isolated(model.bijection.device):
-            model = replace(
-                model, bijection=Clustered.of(model.bijection, clusters.bijection)
-            )
+            model = replace(model, bijection=Clustered.of(model.bijection, clusters))
     return model, history
+
+
+def _wins(
+    problem: Problem,
+    model: TableModel,
+    held: np.ndarray,
+    scores: np.ndarray,
+    shares: np.ndarray,
+    incumbent: bool,
+) -> bool:
+    """Judge clusters against the network. Without clear evidence, nothing changes."""
+    if len(held) < _ROWS_PER_CLUSTER:
+        return incumbent
+    folds = problem.data.folds[held]
+    by_member = _scores(problem, model, held, None, problem.data.own[held])
+    gains = (
+        scores - by_member[np.arange(len(held)), np.where(folds == VALIDATE, 0, folds)]
+    )
+    # A member alone trails the average of members by about this, in nats a column.
+    margin = min(0.04, 0.005 + 15 / problem.shape.n_rows) * problem.shape.n_columns
+    gains = np.nan_to_num(gains) - margin
+    return (
+        not clearly_positive(-gains, shares)
+        if incumbent
+        else clearly_positive(gains, shares)
+    )
 
 
 def _scores(
@@ -76,8 +111,8 @@ def _scores(
 
 def _clusters(
     problem: Problem, start: TableModel, held: np.ndarray, max_clusters: int
-) -> tuple[TableModel, np.ndarray] | None:
-    """Return the clusters and their scores of ``held``, or None if there are none."""
+) -> list[tuple[Bijection, np.ndarray]]:
+    """Return new clusters and their scores of ``held``, if the table suits any."""
     network, data, (n_rows, n_columns) = start.bijection, problem.data, problem.shape
     suitable = (
         n_rows <= _MAX_ROWS and n_columns <= WIDE and len(held) >= _ROWS_PER_CLUSTER
@@ -86,7 +121,7 @@ def _clusters(
         not (suitable and isinstance(network, Autoregressive))
         or network.categories.total
     ):
-        return None
+        return []
     index = np.r_[np.arange(n_rows), held[held >= n_rows]]
     with isolated(network.device):
         rows = problem.source(index)
@@ -96,14 +131,15 @@ def _clusters(
     points, judged = x[0].T.cpu().numpy().clip(-10, 10), np.searchsorted(index, held)
     shares = _responsibilities(problem, points, judged, max_clusters)
     if shares is None:
-        return None
+        return []
     clusters = problem.start(shares[:n_rows], shares.shape[1], **_IDLE)
+    own = np.r_[problem.own_by_class(shares[:n_rows]), 0 * shares[n_rows:]][judged]
     priors = np.average(shares[:n_rows], axis=0, weights=data.weights[:n_rows])
     scores = [
-        _scores(problem, clusters, held, k, data.own[held] * (share + TRACE))[:, 0]
-        for k, share in enumerate(shares[judged].T)
+        _scores(problem, clusters, held, k, weights + TRACE)[:, 0]
+        for k, weights in enumerate(own.T)
     ]
-    return clusters, logsumexp(np.transpose(scores) + np.log(priors), axis=1)
+    return [(clusters.bijection, logsumexp(np.transpose(scores) + np.log(priors), 1))]
 
 
 def _responsibilities(

@@ -110,7 +110,6 @@ def plan(
         dropout=_chosen(parameters.dropout, dropout),
         weight_decay=float(parameters.weight_decay),
         mask_fraction=float(parameters.mask_fraction),
-        n_rivals=2,
         patience=int(parameters.n_iter_no_change),
         deadline=deadline,
         seed=seed,

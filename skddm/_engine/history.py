@@ -26,8 +26,8 @@ class History(NamedTuple):
             )
         elif self.cut_by_max_iter:
             warnings.warn(
-                f"max_iter ended training after {len(self.training)} rounds, while "
-                "the validation score was still improving. Raise max_iter.",
+                f"max_iter ended training after {len(self.training)} rounds, before "
+                "it had converged. Raise max_iter.",
                 ConvergenceWarning,
                 stacklevel=4,
             )

@@ -1,21 +1,20 @@
 """One fit: the rows, how their columns are read, and the training of a model."""
 
 import time
+import zlib
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from joblib import Parallel, delayed, effective_n_jobs
-from tqdm.auto import tqdm
 
 from .._core.batches import TRAIN, VALIDATE, TrainingSet
-from .._core.data import Axes, as_tensor, isolated, spans
+from .._core.data import Axes, as_tensor, isolated
 from .._core.registry import BIJECTIONS
-from .._core.training import Outcome, train
 from . import defaults
 from .checks import make_generator
-from .folds import assign_folds, column_hashes, number_groups, repeats_are_chance
-from .history import History, mean_curve
+from .dispatch import train_members
+from .folds import assign_folds, group_copies, repeats_are_chance
+from .history import History
 from .model import TableModel
 from .parameters import SharedParameters
 from .source import open_source
@@ -43,7 +42,8 @@ class Problem:
     Attributes
     ----------
     kept : ndarray or slice
-        The rows of ``X`` that count. Labels passed to methods are for these.
+        The rows of ``X`` that count; a frequency table's are repeated.
+        Labels passed to methods are for these.
     data : TrainingSet
         Their weights and folds, followed by those of ``X_val``.
     """
@@ -71,33 +71,33 @@ class Problem:
         seed = int(self.random.integers(2**63))
         self.settings = {**defaults.settings(parameters, self.shape), "fold_seed": seed}
         if previous is not None:
-            self.settings = previous.bijection.settings
-        weights = weights[self.kept]
+            self.settings = previous.bijection.resumed().settings
+            # A continued fit must not replay the batches of the last one.
+            self.random = np.random.default_rng(
+                [seed, vars(parameters)["n_samples_seen_"]]
+            )
         self._split(
             weights / weights.mean(), None if strata is None else strata[self.kept]
         )
-        if previous is not None and provisional:
-            self.data = self.data._replace(own=np.zeros_like(self.data.own))
 
     def _split(self, weights: np.ndarray, strata: np.ndarray | None) -> None:
         source, (n_rows, n_columns) = self.source, self.shape
         random = np.random.default_rng(self.settings["fold_seed"])
         size = min(n_rows, max(_START_CELLS // n_columns, 4 * n_columns), 100_000)
         self._start_rows = np.sort(random.choice(n_rows, size, replace=False))
-        groups = np.arange(n_rows)
-        discrete = (source.encoding.tied | (source.schema.n_categories > 0)).all()
-        if not repeats_are_chance(source.values(self._start_rows), bool(discrete)):
-            parts = spans(n_rows, max(1, 2**20 // n_columns))
-            hashes = [column_hashes(source.values(groups[p])).sum(1) for p in parts]
-            groups = number_groups(np.concatenate(hashes))
+        exact, rounded = source.hashes()
+        chance = repeats_are_chance(source.values(self._start_rows), source.discrete)
+        groups, keys = group_copies(exact, rounded, chance, self.settings["fold_seed"])
         self._groups, self._start_groups = groups, groups[self._start_rows]
         own = np.bincount(self._start_groups, weights[self._start_rows], n_rows)[groups]
+        # Only the rows that the start was fitted on can be left out of it.
+        digest = zlib.crc32(exact.tobytes())
+        own *= self.settings.setdefault("digest", digest) == digest
         fraction = defaults.validation_fraction(self.parameters, self.shape)
         folds = np.full(n_rows, TRAIN, np.int8)
         if not (extra := len(source.extra)):
-            folds = assign_folds(
-                groups, strata, self.settings["n_members"], fraction, random
-            )
+            n_members = self.settings["n_members"]
+            folds = assign_folds(groups, keys, strata, n_members, fraction)
         self.data = TrainingSet(
             source,
             np.r_[weights, np.ones(extra)],
@@ -171,46 +171,18 @@ class Problem:
         ``effort`` scales the planned number of rounds, training ends by
         ``time_share`` of ``max_time``, and ``changes`` override fields of `Plan`.
         """
-        parameters, bijection = self.parameters, model.bijection
         seed, deadline = int(self.random.integers(2**62)), self.deadline(time_share)
-        plan = replace(
-            defaults.plan(parameters, self.shape, effort, deadline, seed), **changes
+        plan = defaults.plan(self.parameters, self.shape, effort, deadline, seed)
+        if not model.bijection.conditions:
+            changes["mask_fraction"] = 0.0
+        bijection, history = train_members(
+            model.bijection.resumed(),
+            data or self.data,
+            replace(plan, **changes),
+            self.parameters,
+            in_threads=self.small,
         )
-        capped = plan.n_rounds > parameters.max_iter
-        plan = replace(plan, n_rounds=min(plan.n_rounds, parameters.max_iter))
-        if not bijection.conditions:
-            plan = replace(plan, mask_fraction=0.0)
-        n_groups = min(effective_n_jobs(parameters.n_jobs), bijection.n_members)
-        groups = np.array_split(np.arange(bijection.n_members), n_groups)
-        outcomes = Parallel(
-            n_groups if n_groups == 1 else parameters.n_jobs,
-            prefer="threads" if self.small else None,
-        )(
-            delayed(_train_group)(
-                bijection,
-                data or self.data,
-                group.tolist(),
-                plan,
-                show=bool(parameters.verbose) and group[0] == 0,
-            )
-            for group in groups
-        )
-        trained = {
-            name: np.concatenate([outcome.parameters[name] for outcome in outcomes])
-            for name in outcomes[0].parameters
-        }
-        training = mean_curve([outcome.training for outcome in outcomes])
-        stalled = all(outcome.stalled for outcome in outcomes)
-        finished = len(training) == plan.n_rounds
-        diverged = any(outcome.diverged for outcome in outcomes)
-        history = History(
-            training,
-            mean_curve([outcome.validation for outcome in outcomes]),
-            converged=(stalled or (finished and not capped)) and not diverged,
-            cut_by_max_iter=capped and finished and not stalled,
-            diverged=diverged,
-        )
-        return replace(model, bijection=bijection.with_parameters(trained)), history
+        return replace(model, bijection=bijection), history
 
     def train_chunk(
         self, model: TableModel, data: TrainingSet | None = None, rows_before: int = 0
@@ -246,17 +218,3 @@ class Problem:
             if finite.any()
             else 0.0
         )
-
-
-def _train_group(*arguments: Any, show: bool) -> Outcome:
-    if not show:
-        return train(*arguments)
-    layout = "Training {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
-    with tqdm(total=1.0, bar_format=layout) as bar:
-
-        def report(progress: float) -> None:
-            bar.update(progress - bar.n)
-
-        outcome = train(*arguments, report=report)  # type: ignore[misc]
-        report(1.0)
-    return outcome

@@ -1,22 +1,24 @@
 """The rows of one fit, read from the user's table by number."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 
 from .._columns import Encoding, Schema, Table, as_table
-from .._core.data import Rows
+from .._core.data import Rows, spans
 from .._core.registry import BIJECTIONS
 from . import defaults
 from .checks import check_device, check_weights
+from .folds import column_hashes
 from .limits import check_dense_table
 from .model import TableModel, encode_rows
 from .parameters import SharedParameters
 
 # A table of at most this many cells is converted once, instead of batch by batch.
 _CACHED_CELLS = 2**24
+_UNFOLDED_ROWS = 50_000
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,25 @@ class Source:
             )
         return values
 
+    @property
+    def discrete(self) -> bool:
+        """Whether every column is tied or categorical."""
+        return bool((self.encoding.tied | (self.schema.n_categories > 0)).all())
+
+    def hashes(self) -> np.ndarray:
+        """Hash each row exactly, and as rounded on the axes; check the bounds too."""
+        hashes = np.empty((2, self.n_rows), np.uint64)
+        for part in spans(self.n_rows, max(1, 2**18 // len(self.schema.names))):
+            values = self.values(np.arange(part.start, part.stop))
+            cells = self.encoding.encode(values)
+            for k in np.flatnonzero(np.isneginf(cells.offset).any(0)):
+                name = self.schema.names[k]
+                raise ValueError(f"Column {name!r} has values outside its bounds.")
+            # The offset keeps round values clear of the edges of rounding.
+            rounded = np.floor(cells.lower.clip(-1e4, 1e4) * 1000 + 0.318)
+            hashes[:, part] = [column_hashes(a).sum(1) for a in (values, rounded)]
+        return hashes
+
     def __call__(self, index: np.ndarray) -> Rows:
         return encode_rows(self.encoding, self.values(index), self.device)[0]
 
@@ -59,7 +80,7 @@ def open_source(
     previous: TableModel | None,
     provisional: bool,
 ) -> tuple[Source, np.ndarray]:
-    """Check the arguments of ``fit``; return the rows, and the weight of each."""
+    """Check the arguments of ``fit``; return the rows that count, and their weights."""
     device = check_device(parameters.device)
     table = as_table(X)
     n_rows, n_columns = table.shape
@@ -90,7 +111,22 @@ def open_source(
     settings = vars(parameters) if previous is None else previous.bijection.settings
     if not BIJECTIONS[settings["bijection"]].conditions:
         check_dense_table(schema, source.values, source.n_rows + len(extra))
+    weights = weights if rows is None else weights[rows]
+    if source.discrete and weights.min() < weights.max():
+        counts = np.asarray(sample_weight, float)
+        return _unfold(source, counts if rows is None else counts[rows], weights)
     return source, weights
+
+
+def _unfold(
+    source: Source, counts: np.ndarray, weights: np.ndarray
+) -> tuple[Source, np.ndarray]:
+    """Repeat the rows of a frequency table, or validation would hide whole cells."""
+    if (counts % 1).any():
+        return source, weights
+    copies = np.ceil(counts * min(1, _UNFOLDED_ROWS / counts.sum())).astype(int)
+    rows = np.arange(len(counts)) if source.rows is None else source.rows
+    return replace(source, rows=rows.repeat(copies)), (weights / copies).repeat(copies)
 
 
 def _encoding(
