@@ -13,18 +13,18 @@ from sklearn.utils import Bunch, Tags, check_array
 from sklearn.utils.validation import check_is_fitted
 
 from ._core.latents import LATENTS, Latent, latent_of
-from ._engine.base import BaseDDM
 from ._engine.checks import COUNT, Range, make_generator, one_of, weighted_mean
 from ._engine.clusters import train_or_cluster
 from ._engine.conditioning import draw_missing
 from ._engine.limits import check_conditionals
 from ._engine.model import TableModel
 from ._engine.problem import Problem
+from ._engine.unlabelled import UnlabelledDDM
 from ._entropy import split_entropy
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class DDMDensity(OneToOneFeatureMixin, TransformerMixin, DensityMixin, BaseDDM):
+class DDMDensity(OneToOneFeatureMixin, TransformerMixin, DensityMixin, UnlabelledDDM):
     """A deep density model of a table.
 
     It learns a bijection from the rows to independent latents, which gives an
@@ -152,46 +152,16 @@ class DDMDensity(OneToOneFeatureMixin, TransformerMixin, DensityMixin, BaseDDM):
     (5, 4)
     """
 
-    max_clusters: int = 32
     latent: str = "normal"
     sparsity: float = 0.1
     concentration: float = 0.5
 
     _ranges: ClassVar[dict[str, Range]] = {
-        **BaseDDM._ranges,
+        **UnlabelledDDM._ranges,
         "latent": one_of(*LATENTS),
         "sparsity": Range(Real, 1e-4, 0.9999, "[]"),
-        "max_clusters": COUNT,
         "concentration": Range(Real, 0.01, 10, "[]"),
     }
-
-    def fit(
-        self, X: Any, y: Any = None, sample_weight: Any = None, *, X_val: Any = None
-    ) -> Self:
-        """Learn the density.
-
-        Parameters
-        ----------
-        X : frame or array-like of shape (n_samples, n_features)
-            Training rows. NaN, None and NA are missing cells.
-        y : None
-            Ignored.
-        sample_weight : array-like of shape (n_samples,), default=None
-            Relative weights. A row of zero weight has no effect at all. If every
-            column is discrete, whole weights are counts, as in a frequency table.
-        X_val : frame or array-like of shape (n_val, n_features), default=None
-            Rows for early stopping, in place of folds of `X`.
-
-        Returns
-        -------
-        self : DDMDensity
-            The fitted estimator.
-        """
-        with self._fitting(X) as previous:
-            problem = Problem(self, X, sample_weight, X_val=X_val, previous=previous)
-            start = previous or self._start(problem)
-            self._keep(problem, *train_or_cluster(problem, start, self.max_clusters))
-        return self
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn from one chunk of a shuffled stream.
@@ -222,11 +192,6 @@ class DDMDensity(OneToOneFeatureMixin, TransformerMixin, DensityMixin, BaseDDM):
                 problem, *train_or_cluster(problem, model, self.max_clusters, train)
             )
         return self
-
-    @property
-    def n_clusters_(self) -> int:
-        check_is_fitted(self)
-        return getattr(self._model.bijection, "n_clusters", 1)
 
     def _start(self, problem: Problem) -> TableModel:
         return problem.start(

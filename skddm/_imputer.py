@@ -4,22 +4,21 @@ import zlib
 from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 
-from ._engine.base import BaseDDM
 from ._engine.checks import Range, make_generator, one_of
 from ._engine.conditioning import draw_missing, expect_missing
 from ._engine.model import TableModel
-from ._engine.problem import Problem
+from ._engine.unlabelled import UnlabelledDDM
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class DDMImputer(OneToOneFeatureMixin, TransformerMixin, BaseDDM):
+class DDMImputer(OneToOneFeatureMixin, TransformerMixin, UnlabelledDDM):
     """Fill the gaps of a table from a deep density model of it.
 
     A gap gets its conditional mean given the row's observed cells, moved to the
@@ -27,7 +26,7 @@ class DDMImputer(OneToOneFeatureMixin, TransformerMixin, BaseDDM):
     rows may have gaps of their own, or none.
 
     The parameters that are not listed here, and the attributes, are those of
-    `DDMDensity`. `bijection` must be ``"autoregressive"``.
+    `DDMDensity`, apart from its latents. `bijection` must be ``"autoregressive"``.
 
     Parameters
     ----------
@@ -35,6 +34,7 @@ class DDMImputer(OneToOneFeatureMixin, TransformerMixin, BaseDDM):
         Fill each row with one draw from the conditional distribution of its
         gaps, which keeps the spread and the relations of the columns. For multiple
         imputation, fit once and set another `random_state` for each `transform`.
+        Equal rows get different draws, so a draw depends on the row's place in `X`.
     n_draws : int, default=64
         Candidates for each row with gaps. They are drawn from the learned
         conditional and weighted by the joint density. Time grows in proportion.
@@ -53,38 +53,11 @@ class DDMImputer(OneToOneFeatureMixin, TransformerMixin, BaseDDM):
     n_draws: int = 64
 
     _ranges: ClassVar[dict[str, Range]] = {
-        **BaseDDM._ranges,
+        **UnlabelledDDM._ranges,
         "bijection": one_of("autoregressive"),
         "sample_posterior": one_of(False, True),
         "n_draws": Range(Integral, 1, 4096, "[]"),
     }
-
-    def fit(
-        self, X: Any, y: Any = None, sample_weight: Any = None, *, X_val: Any = None
-    ) -> Self:
-        """Learn the density of the rows.
-
-        Parameters
-        ----------
-        X : frame or array-like of shape (n_samples, n_features)
-            Training rows. NaN, None and NA are missing cells.
-        y : None
-            Ignored.
-        sample_weight : array-like of shape (n_samples,), default=None
-            Relative weights. A row of zero weight has no effect at all.
-        X_val : frame or array-like of shape (n_val, n_features), default=None
-            Rows for early stopping, in place of folds of `X`.
-
-        Returns
-        -------
-        self : DDMImputer
-            The fitted estimator.
-        """
-        with self._fitting(X) as previous:
-            problem = Problem(self, X, sample_weight, X_val=X_val, previous=previous)
-            self._keep(problem, *problem.train(previous or problem.start()))
-            self._seed = int(problem.random.integers(2**63))
-        return self
 
     def transform(self, X: Any) -> Any:
         """Fill the missing cells.
@@ -107,8 +80,9 @@ class DDMImputer(OneToOneFeatureMixin, TransformerMixin, BaseDDM):
             draw = partial(_draw, model, seed, int(self.n_draws))
             values = model.map(draw, table, self.n_jobs, np.arange(len(table)))
         else:
+            seed = model.bijection.settings["fold_seed"]
             expect = partial(
-                expect_missing, model, seed=self._seed, n_draws=int(self.n_draws)
+                expect_missing, model, seed=seed, n_draws=int(self.n_draws)
             )
             values = model.map(expect, table, self.n_jobs)
         return model.schema.fill(table, values)

@@ -36,14 +36,15 @@ class DDMOutlierDetector(OutlierMixin, BaseDDM):
     detector holds up to 7,000 training rows.
 
     The parameters and attributes that are not listed here are those of
-    `DDMDensity`. `bijection` must be ``"autoregressive"``, and
-    `validation_fraction` above 0.
+    `DDMDensity`, apart from its latents and clusters. `bijection` must be
+    ``"autoregressive"``, and `validation_fraction` above 0.
 
     Parameters
     ----------
     contamination : float or "auto", default="auto"
         The share of the training rows that `predict` flags, at most 0.5. With
         ``"auto"``, it flags about 5% of new rows that are like the training rows.
+        A number makes `fit` score every training row, even past `max_time`.
 
     Attributes
     ----------
@@ -92,7 +93,11 @@ class DDMOutlierDetector(OutlierMixin, BaseDDM):
         """
         with self._fitting(X) as previous:
             problem = Problem(self, X, sample_weight, X_val=X_val, previous=previous)
-            self._keep(problem, *problem.train(previous or problem.start()))
+            start = previous or problem.start()
+            # Calibration follows, and takes longer if it has gaps to fill.
+            some = problem.source.values(np.arange(min(problem.shape.n_rows, 1000)))
+            share = 0.4 if np.isnan(some).any() else 0.8
+            self._keep(problem, *problem.train(start, time_share=share))
             self._oddness = _fit_oddness(problem, self._model).to_state()
             self.offset_ = self._threshold(problem, X)
         return self

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
+from sklearn.datasets import make_blobs
 
 from skddm import DDMDensity
 
@@ -50,8 +51,10 @@ def test_it_is_a_bijection_whose_samples_have_normal_latents(model, rng):
     assert np.abs(np.corrcoef(Z.T) - np.eye(5)).max() < 0.05
 
 
-def test_the_density_integrates_to_one(rng):
-    model = DDMDensity(random_state=0).fit(blobs(rng, 400)[:, 1:3])
+def test_the_density_integrates_to_one():
+    model = DDMDensity(random_state=0).fit(
+        make_blobs(300, centers=12, cluster_std=0.4, random_state=0)[0]
+    )
     assert model.n_clusters_ > 1
     wide = stats.t(3, scale=4)
     points = wide.ppf(stats.qmc.Sobol(2, rng=0).random_base2(17))

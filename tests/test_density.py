@@ -43,7 +43,9 @@ def test_two_columns_integrate_to_one_and_samples_follow(curved):
     middles = np.meshgrid((x[1:] + x[:-1]) / 2, (y[1:] + y[:-1]) / 2, indexing="ij")
     scores = curved.score_samples(np.stack(middles, -1).reshape(-1, 2))
     mass = np.exp(scores).reshape(300, 600) * 0.04 * 0.05
-    assert mass.sum() == pytest.approx(1, abs=3e-3)
+    a, b = stats.t(3).ppf(stats.qmc.Sobol(2, rng=0).random_base2(17)).T
+    ratios = curved.score_samples(np.c_[a, a**2 + b]) - stats.t(3).logpdf([a, b]).sum(0)
+    assert np.exp(ratios).mean() == pytest.approx(1, abs=1e-3)
     draws = curved.sample(100_000, random_state=0)
     counts = np.histogram2d(*draws.T, bins=[x[::20], y[::20]])[0]
     expected = mass.reshape(15, 20, 30, 20).sum((1, 3))
