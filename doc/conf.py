@@ -1,9 +1,9 @@
 """Sphinx settings."""
 
-from importlib.metadata import version
+from importlib import metadata
 
 project = "skddm"
-release = version("skddm")
+release = metadata.version("skddm")
 extensions = [
     "sphinx.ext.autodoc",
     "sphinx.ext.autosummary",

@@ -416,14 +416,27 @@ class DDMDensity(OneToOneFeatureMixin, TransformerMixin, DensityMixin, Unlabelle
         for key, value in given.items():
             k = schema.index(key)
             values[k] = schema.read_value(k, value)
-        unseen = (schema.n_categories > 0) & (values == schema.n_categories)
-        outside = np.isneginf(self._model.encoding.encode(values[None]).offset[0])
-        for k in np.flatnonzero(unseen | outside).tolist():
-            cause = "not a category seen in fit" if unseen[k] else "outside its bounds"
-            raise ValueError(
-                f"The given value of column {schema.names[k]!r} is {cause}."
-            )
+            self._check_given(k, value, values)
         return None if np.isnan(values).all() else values
+
+    def _check_given(self, k: int, value: Any, values: np.ndarray) -> None:
+        schema = self._model.schema
+        column = self.columns_[schema.names[k]]
+        if schema.n_categories[k] and values[k] == schema.n_categories[k]:
+            cause = f"not a category seen in fit, such as {column['categories'][:10]}"
+        elif np.isneginf(self._model.encoding.encode(values[None]).offset[0, k]):
+            cause = f"outside its bounds {column['bounds']}"
+        elif (
+            schema.fields[k].kind == "number"
+            and schema.fields[k].integer
+            and values[k] % 1 > 0
+        ):
+            cause = "not whole, and the column holds integers"
+        else:
+            return
+        raise ValueError(
+            f"The given value {value!r} of column {schema.names[k]!r} is {cause}."
+        )
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

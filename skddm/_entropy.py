@@ -40,6 +40,13 @@ def split_entropy(
     chosen = distinct[:_DEPENDENCE_ROWS]
     gains, at_least = _total_correlation(logits[chosen], second, random)
     total_correlation = max(0.0, float(gains.mean()))
+    if lower_bound is not None and lower_bound > upper_bound + 4 * stats.sem(
+        spread_scores
+    ):
+        raise ValueError(
+            f"entropy_lower_bound={lower_bound} is above the upper bound of "
+            f"{upper_bound:.3f} nats that these rows give. Is it in bits?"
+        )
     at_most = math.inf if lower_bound is None else max(0.0, upper_bound - lower_bound)
     shares = spread_scores[distinct]
     shares[: len(chosen)] += (gains - gains.mean()) * len(distinct) / len(chosen)

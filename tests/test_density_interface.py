@@ -233,3 +233,9 @@ def test_a_warm_start_on_new_rows_validates_and_checks_them(rng):
         model.fit(np.full((5, 20), 10.0))
     with pytest.raises(ValueError, match="bijection cannot change"):
         model.set_params(bijection="dense").fit(rng.normal(size=(30, 20)))
+
+
+def test_a_fraction_cannot_be_given_for_an_integer_column(rng):
+    model = DDMDensity(random_state=0).fit(rng.poisson(9, (50, 2)))
+    with pytest.raises(ValueError, match=r"1\.5 of column 0 is not whole"):
+        model.sample(given={0: 1.5})

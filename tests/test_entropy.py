@@ -137,3 +137,10 @@ def test_unusable_rows_are_named(rng):
             model.entropy(rows)
     with pytest.raises(ValueError, match="entropy_lower_bound"):
         model.entropy(X, entropy_lower_bound=np.nan)
+
+
+def test_a_lower_bound_that_the_rows_contradict_is_an_error(rng):
+    X = rng.normal(size=(400, 1))
+    model = DDMDensity(random_state=0).fit(X[:200])
+    with pytest.raises(ValueError, match="entropy_lower_bound=5"):
+        model.entropy(X[200:], entropy_lower_bound=5)

@@ -183,3 +183,11 @@ def test_copies_of_one_row_and_declared_bounds():
 def test_a_bad_parameter_is_named(parameter):
     with pytest.raises(ValueError, match=next(iter(parameter))):
         DDMOutlierDetector(**parameter).fit(table(20, 0))
+
+
+def test_an_unseen_category_stands_out_among_many_columns(rng):
+    table = pd.DataFrame(rng.standard_t(2, (600, 12))).add_prefix("x")
+    table["colour"] = rng.choice(["red", "green"], 600)
+    detector = DDMOutlierDetector(random_state=0).fit(table[:400])
+    assert np.mean(detector.predict(table[400:]) == -1) < 0.12
+    assert np.mean(detector.predict(table[400:].assign(colour="blue")) == -1) > 0.95

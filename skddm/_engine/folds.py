@@ -5,6 +5,8 @@ import numpy as np
 from .._core.batches import TRAIN
 
 _MODE = 10
+# A class needs 19 held-out rows before a p-value can reach 0.05.
+_LEAST_HELD = 25
 
 
 def column_hashes(values: np.ndarray) -> np.ndarray:
@@ -72,7 +74,10 @@ def assign_folds(
     sizes = np.bincount(stratum)
     rank = np.arange(n_groups) - (sizes.cumsum() - sizes)[stratum[order]]
     # Rounding up lets a small class be held out; a lone row always trains.
-    quota = np.minimum(np.ceil(sizes * fraction * n_members), sizes)
+    quota = np.ceil(sizes * fraction * n_members)
+    if strata is not None and fraction:
+        quota = np.maximum(quota, min(_LEAST_HELD, 10 * n_members))
+    quota = np.minimum(quota, sizes)
     quota = np.minimum(quota, n_members * (sizes // 2))
     held = rank < quota[stratum[order]]
     layer = stratum[order[held]]

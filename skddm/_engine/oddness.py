@@ -72,13 +72,14 @@ class Oddness:
         self, values: np.ndarray, verdict: Callable[[Rarity, np.ndarray], np.ndarray]
     ) -> np.ndarray:
         # Double precision, whatever the input's, keeps tied rows tied.
-        scores = self.model.member_scores(values, torch.float64).sum(2)
+        cells = self.model.member_scores(values, torch.float64)
+        scores, worst = cells.sum(2), self._category_view(cells)
         missing, result = np.isnan(values), np.empty(len(values))
         packed = np.packbits(missing, axis=1)
         pattern = np.unique(packed, axis=0, return_inverse=True)[1]
         for number in range(pattern.max() + 1):
             rows = np.flatnonzero(pattern == number)
-            views = self._views(values[rows], scores[rows])
+            views = np.dstack([self._views(values[rows], scores[rows]), worst[rows]])
             result[rows] = verdict(self._rarity(missing[rows[0]]), views)
         return result
 
@@ -93,6 +94,11 @@ class Oddness:
         loss = -scores - self._shifts(values).sum(1, keepdims=True)
         return np.dstack([loss, distances[:, None].repeat(scores.shape[1], axis=1)])
 
+    def _category_view(self, cells: np.ndarray) -> np.ndarray:
+        """Return the loss of the least likely category, which a row's total drowns."""
+        categories = cells[..., self.model.schema.n_categories > 0]
+        return -np.sort(categories, axis=-1)[..., :1]
+
     def _rarity(self, missing: np.ndarray) -> Rarity:
         if (key := missing.tobytes()) in self.scales:
             return self.scales[key]
@@ -100,6 +106,11 @@ class Oddness:
         rows = self.rows.take(slice(size))
         rows = rows._replace(values=np.where(missing, np.nan, rows.values))
         views = self._views(rows.values, reference_scores(self.model, rows)[:, None])
+        if self.model.schema.n_categories.any():
+            with isolated(self.model.bijection.device):
+                cells = self.model.member_scores(rows.values, torch.float64)
+            own = cells[np.arange(len(cells)), rows.members, None]
+            views = np.dstack([views, self._category_view(own)])
         rarity = Rarity.of(views[:, 0], rows.members)
         if len(self.scales) < _CACHED_PATTERNS:
             self.scales[key] = rarity
