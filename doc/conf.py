@@ -23,3 +23,17 @@ sphinx_gallery_conf = {
     "download_all_examples": False,
     "write_computation_times": False,
 }
+# Inherited docstrings cite these pages of scikit-learn's manual.
+_FOREIGN = {
+    "accuracy_score",
+    "df_output_transform",
+    "sphx_glr_auto_examples_miscellaneous_plot_set_output.py",
+}
+
+
+def setup(app):
+    app.connect(
+        "warn-missing-reference",
+        lambda _app, _domain, node: node["reftarget"] in _FOREIGN or None,
+        priority=100,
+    )

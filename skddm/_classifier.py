@@ -66,13 +66,13 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         Rounds of training in the last fit.
     converged_ : bool
         Whether training stopped improving or completed its plan.
-    train_score_, validation_score_ : ndarray of shape (n_iter_,)
+    train_score_, validation_score_ : ndarray of shape (n_iter,)
         Mean objective of a member, foreign-class term included, in nats.
     n_samples_seen_ : int
         Rows that the model has learned from.
     n_features_in_ : int
         Number of columns seen in `fit`.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features_in,)
         Their names, if all are strings.
 
     Examples

@@ -125,10 +125,10 @@ class DDMDensity(OneToOneFeatureMixin, TransformerMixin, DensityMixin, Unlabelle
     converged_ : bool
         Whether training stopped improving or completed its plan, rather than
         meeting `max_iter` or `max_time`, or diverging.
-    train_score_ : ndarray of shape (n_iter_,)
+    train_score_ : ndarray of shape (n_iter,)
         Mean objective of a member on its training batches, in nats. Dropout and
         masked rows take part, so compare its trend, not its level.
-    validation_score_ : ndarray of shape (n_iter_,)
+    validation_score_ : ndarray of shape (n_iter,)
         Mean objective of a member on its validation rows, in nats.
     n_clusters_ : int
         The number of Gaussian starts that replaced the network, or 1. The curves
@@ -137,7 +137,7 @@ class DDMDensity(OneToOneFeatureMixin, TransformerMixin, DensityMixin, Unlabelle
         Rows of non-zero weight passed to the fits that made this model.
     n_features_in_ : int
         Number of columns seen in `fit`.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features_in,)
         Their names, if all are strings.
 
     Examples

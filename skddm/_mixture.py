@@ -72,7 +72,7 @@ class DDMMixture(DensityMixin, ConditionalDDM):
     transduction_ : ndarray of shape (n_samples,)
         Each training row's label, or its prediction if it had none. Only after a
         fit with labels.
-    objective_ : ndarray of shape (n_em_iter_,)
+    objective_ : ndarray of shape (n_em_iter,)
         `score` of the training rows after each round of EM, with unlabelled rows
         weighted by `unlabelled_weight`. Early stopping, the anchor and the
         foreign-class term mean that it need not rise.
@@ -82,13 +82,13 @@ class DDMMixture(DensityMixin, ConditionalDDM):
         Rounds of training, over all its M steps.
     converged_ : bool
         Whether it met `tol`, with every M step completed and no component empty.
-    train_score_, validation_score_ : ndarray of shape (n_iter_,)
+    train_score_, validation_score_ : ndarray of shape (n_iter,)
         Mean objective of a member within the M steps, in nats.
     columns_ : dict
         How each column was read.
     n_features_in_ : int
         Number of columns seen in `fit`.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features_in,)
         Their names, if all are strings.
 
     Examples
