@@ -31,9 +31,9 @@ _FOREIGN = {
 }
 
 
+def _as_text(_app, _environment, node, text):
+    return text if node["reftarget"] in _FOREIGN else None
+
+
 def setup(app):
-    app.connect(
-        "warn-missing-reference",
-        lambda _app, _domain, node: node["reftarget"] in _FOREIGN or None,
-        priority=100,
-    )
+    app.connect("missing-reference", _as_text)
