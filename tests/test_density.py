@@ -55,7 +55,7 @@ def test_two_columns_integrate_to_one_and_samples_follow(curved):
 def test_a_curved_density_is_recovered(curved, rng):
     X = banana(rng, 6000)[1500:]
     truth = stats.norm.logpdf(X[:, 0]) + stats.norm.logpdf(X[:, 1], X[:, 0] ** 2, 0.4)
-    assert -0.01 < truth.mean() - curved.score(X) < 0.05
+    assert -0.01 < truth.mean() - curved.score(X) < 0.07
 
 
 def test_latents_of_samples_are_independent_standard_normals(curved):

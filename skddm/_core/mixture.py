@@ -14,7 +14,8 @@ from torch.nn.functional import logsigmoid
 
 # Components lighter than this are raised to it, which keeps denormals out.
 _LOG_FLOOR = -30.0
-_LOG_PRECISION = (-3.5, 9.0)
+# A wider component than this gains no likelihood, and draws wild values.
+_LOG_PRECISION = (-1.5, 9.0)
 _COMPONENTS = (2, 3)
 _LOG2_E = math.log2(math.e)
 
@@ -97,8 +98,8 @@ class _LogLikelihood(torch.autograd.Function):
             stretch.addcmul_(b.clamp_(min=-30), below, value=-1)
         torch.mul(pull.mul_(precision), posterior, out=location)
         # At a limit of the precision, only a gradient that leads back counts.
-        room = (_LOG_PRECISION[1] - log_precision).mul_(1e4)
-        torch.mul(torch.minimum(stretch, room), posterior, out=scale)
+        low, high = ((limit - log_precision).mul_(1e6) for limit in _LOG_PRECISION)
+        torch.mul(stretch.clamp_(low, high), posterior, out=scale)
         return result, None
 
 

@@ -19,7 +19,7 @@ def reference(heads, cells):
 
 @pytest.mark.parametrize("intervals", [False, True])
 def test_value_and_gradient_match_the_plain_formula(rng, intervals):
-    heads = torch.tensor(rng.normal(size=(2, 4, 3, 3, 2, 9)), requires_grad=True)
+    heads = torch.tensor(rng.uniform(-1.4, 2, (2, 4, 3, 3, 2, 9)), requires_grad=True)
     lower, width, log_slope = torch.tensor(rng.normal(size=(3, 4, 3, 1, 9)))
     ends = (lower + width.exp(), width.exp()) if intervals else (None, None)
     cells, outer = (
