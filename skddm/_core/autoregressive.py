@@ -21,6 +21,7 @@ from .features import (
     open_ends,
     warp_cells,
 )
+from .frequencies import Frequencies, fit_frequencies
 from .gaussian import Gaussians
 from .mixture import Targets
 from .network import Dropout, MaskedNetwork, Parameters
@@ -38,6 +39,7 @@ class Batch(NamedTuple):
     one_hot: Tensor | None
     label: Tensor | None
     context: Tensor | None
+    base_logits: Tensor | None
     lower: Tensor
     upper: Tensor | None
     width: Tensor | None
@@ -53,7 +55,8 @@ class Autoregressive(Sequential):
     """Logistic mixtures and softmaxes that a masked network predicts.
 
     A numeric column's mixture has ``n_logistics`` components under each warp,
-    placed relative to the conditional of that warp's Gaussian.
+    placed relative to the conditional of that warp's Gaussian. A softmax
+    likewise corrects the counted `Frequencies`.
     """
 
     def __init__(
@@ -65,6 +68,9 @@ class Autoregressive(Sequential):
         super().__init__(settings, arrays, device)
         self.warps = Warps(**self.tensors("warps"))
         self.gaussians = Gaussians(**self.tensors("gaussians"))
+        self.frequencies = None
+        if "frequencies" in arrays:
+            self.frequencies = Frequencies(**self.tensors("frequencies"))
         sizes, order = self.axes.n_categories, np.arange(self.n_columns)
         self.categories = Categories(sizes, settings["reserved"], device)
         self.head_shape = (3, N_WARPS, settings["n_logistics"])
@@ -124,9 +130,12 @@ class Autoregressive(Sequential):
             bias = parameters["mixture_bias"].view(len(seeds), -1, *blank.head_shape)
             bias.copy_(blank._first_heads(warped, rows, memberships))
         if "softmax_bias" in parameters:
-            counts = blank._one_hot(rows, torch.float64) @ weights + 0.5
+            one_hot = blank._one_hot(rows, torch.float64)
+            counts = one_hot @ weights + 0.5
             parameters["softmax_bias"].copy_((counts / counts.mean()).log()[:, None])
-        return blank.with_parameters(to_arrays(parameters))
+            frequencies = fit_frequencies(blank.categories, one_hot, memberships)
+            arrays["frequencies"] = to_arrays(frequencies._asdict())
+        return cls(settings, arrays | {"parameters": to_arrays(parameters)}, device)
 
     def _first_heads(self, warped: Warped, rows: Rows, memberships: Tensor) -> Tensor:
         """Start each column near its Gaussians, favouring the warps that fit it."""
@@ -207,7 +216,19 @@ class Autoregressive(Sequential):
         cells = Warped(residual, slope * scale, None if half is None else half * scale)
         ends = open_ends(self.axes, rows)
         targets = cell_targets(cells, ends, dtype, self._numeric)
-        return Batch(**inputs, **targets._asdict(), scored=scored)
+        logits = None
+        if self.frequencies is not None:
+            left_out = None if own is None else own * inputs["one_hot"]
+            logits = self.frequencies.logits(rows, left_out).to(dtype)
+        return Batch(**inputs, base_logits=logits, **targets._asdict(), scored=scored)
+
+    def _outputs(
+        self, parameters: Parameters, batch: Batch, dropout: Dropout | None = None
+    ) -> dict[str, Tensor]:
+        outputs = self.network(parameters, batch._asdict(), dropout)
+        if batch.base_logits is not None:
+            outputs["softmax"] += batch.base_logits
+        return outputs
 
     def _heads(self, outputs: Tensor) -> Tensor:
         return outputs.view(len(outputs), -1, *self.head_shape, outputs.shape[-1])
@@ -221,7 +242,7 @@ class Autoregressive(Sequential):
     def member_terms(
         self, parameters: Parameters, batch: Batch, dropout: Dropout | None = None
     ) -> Tensor:
-        outputs, parts = self.network(parameters, batch._asdict(), dropout), []
+        outputs, parts = self._outputs(parameters, batch, dropout), []
         if "mixture" in outputs:
             heads = self._heads(outputs["mixture"])
             parts.append(mixture.log_likelihood(heads, batch.targets))
@@ -240,7 +261,7 @@ class Autoregressive(Sequential):
 
     def to_logits(self, rows: Rows, dtype: torch.dtype) -> Tensor:
         batch = self.prepare(rows, dtype)
-        outputs, tails = self.network(self.parameters(dtype), batch._asdict()), []
+        outputs, tails = self._outputs(self.parameters(dtype), batch), []
         if "mixture" in outputs:
             tails.append(
                 mixture.log_tails(self._heads(outputs["mixture"]), batch.targets)

@@ -40,6 +40,10 @@ def sweep(model: "Autoregressive", rows: Rows, snap: Snap, rule: Rule) -> Tensor
             continue
         base = known.predict(k)
         if size := model.axes.n_categories[k]:
+            if model.frequencies is not None:
+                outputs["softmax"] += model.frequencies.logits(
+                    rows._replace(lower=result), part=network.part("softmax", k)
+                )
             position = rule.category(k, limit(outputs["softmax"])).to(result)
             one_hot = position == torch.arange(size, device=model.device)[:, None]
             put(inputs["one_hot"][network.part("one_hot", k + 1)], one_hot, scored)
