@@ -1,7 +1,8 @@
 """The classifier: Bayes' rule over class densities."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,12 +11,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from ._engine import defaults
 from ._engine.checks import WEIGHT, Range
-from ._engine.joint import ConditionalDDM
+from ._engine.history import History, mean_history
+from ._engine.joint import ConditionalDDM, log_posterior
 from ._engine.labels import check_labels, check_priors, label_codes
 from ._engine.model import TableModel
+from ._engine.orders import column_orders, log_mean, sample_orders
 from ._engine.ownership import HeldOut, Ownership, draw_held_out
 from ._engine.problem import Problem
-from ._engine.temperature import held_out_temperature
+from ._engine.temperature import Calibration, held_out_calibration
 
 # The logarithm of a probability that is still a normal float64.
 _LOG_FLOOR = -700.0
@@ -25,10 +28,11 @@ _LOG_FLOOR = -700.0
 class DDMClassifier(ClassifierMixin, ConditionalDDM):
     """Bayes' rule over a deep density of each class.
 
-    One network, conditioned on the class, gives each class a normalised density
-    ``p(x | y)``. Probabilities are ``softmax(log prior + log p(x | y) / T)``,
-    where ``T`` is `temperature_`. The densities also draw rows of a class, and
-    tell when a row belongs to no class.
+    A network conditioned on the class gives each class a normalised density, and
+    ``p(x | y)`` averages those of a few column orders. Probabilities follow from
+    Bayes' rule, softened by `temperature_` and `evidence_scale_` as
+    :doc:`/guide/classification` states. The densities also draw rows of a class,
+    and tell when a row belongs to no class.
 
     Parameters not listed here are those of :class:`DDMDensity`.
 
@@ -47,7 +51,12 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         keeps its latest round that is not clearly worse than its best.
     temperature : float or "auto", default="auto"
         Divides the log densities in `predict_proba`; 1 is plain Bayes' rule.
-        ``"auto"`` fits it to the log loss of held-out rows.
+        ``"auto"`` fits it, and `evidence_scale_`, to the log loss of held-out rows.
+    n_orders : int or "auto", default="auto"
+        Column orders, each with ``n_members`` networks of its own. More give better
+        probabilities, and the time to fit and to predict grows in step. ``"auto"``
+        falls from 4 on small tables to 1 above 500,000 cells, and is 1 for images
+        and the dense bijection.
     mask_fraction : float, default=0.75
         Share of training rows in which random cells are hidden. That teaches the
         model to classify rows with gaps, and keeps it from memorising rows.
@@ -60,10 +69,15 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         Each class's share of the training weight.
     temperature_ : float
         The temperature in use.
+    evidence_scale_ : float
+        Tempered gaps between log densities are compressed beyond about this many
+        nats. It is infinite if ``temperature`` is a number.
+    n_orders_ : int
+        Column orders in use.
     columns_ : dict
         How each column was read.
     n_iter_ : int
-        Rounds of training in the last fit.
+        Rounds of training in the last fit, by the order that took most.
     converged_ : bool
         Whether training stopped improving or completed its plan.
     train_score_, validation_score_ : ndarray of shape (n_iter,)
@@ -91,12 +105,14 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
     priors: Any = None
     foreign_weight: float = 1.5
     temperature: float | str = "auto"
+    n_orders: int | str = "auto"
     mask_fraction: float = 0.75
 
     _ranges: ClassVar[dict[str, Range]] = {
         **ConditionalDDM._ranges,
         "foreign_weight": WEIGHT,
         "temperature": Range(Real, 0, ends="()", options=("auto",)),
+        "n_orders": Range(Integral, 1, 64, "[]", ("auto",)),
     }
 
     def fit(
@@ -138,12 +154,14 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
                 self, X, sample_weight, X_val=X_val, strata=labels, previous=previous
             )
             self._label(problem, labels[problem.kept], extra)
-            model, history = problem.train(
-                previous or problem.start(problem.data.labels, len(self.classes_)),
-                time_share=0.9,
-                **self._schedule(problem.shape),
+            schedule = self._schedule(problem.shape)
+            model, history = self._learn(
+                problem,
+                previous,
+                lambda fold, model, share: fold.train(
+                    model, time_share=0.9 * share, **schedule
+                ),
             )
-            self._calibrate(problem, model)
             self._keep(problem, model, history)
         return self
 
@@ -185,12 +203,13 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
                 provisional=True,
             )
             self._label(problem, labels[problem.kept], labels[:0], seen)
-            model, history = problem.train_chunk(
-                previous or problem.start(problem.data.labels, len(self.classes_)),
-                rows_before=seen,
-            )
             older = Ownership.from_state(self._ownership).rows if seen else None
-            self._calibrate(problem, model, older)
+            model, history = self._learn(
+                problem,
+                previous,
+                lambda fold, model, share: fold.train_chunk(model, rows_before=seen),
+                older,
+            )
             self._keep(problem, model, history)
         return self
 
@@ -248,19 +267,58 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
             "lenient": True,
         }
 
-    def _calibrate(
-        self, problem: Problem, model: TableModel, older: HeldOut | None = None
-    ) -> None:
-        data, source, random = problem.data, problem.source, problem.random
-        rows = draw_held_out(source, data, model.bijection.n_members, random)
-        rows = rows if older is None else rows.followed_by(older)
-        self._ownership = Ownership.of(model, rows, random).to_state()
+    def _starts(
+        self, problem: Problem, previous: TableModel | None
+    ) -> list[tuple[Problem, TableModel]]:
+        """Return the model of each column order, with its own folds of the problem."""
+        if previous is not None:
+            others = [
+                TableModel.from_state(
+                    model.to_state() | {"device": str(problem.source.device)}
+                )
+                for model in self._others
+            ]
+            return [(problem, previous), *((problem.refolded(m), m) for m in others)]
+        labels, n_classes = problem.data.labels, len(self.classes_)
+        starts = [(problem, problem.start(labels, n_classes))]
+        for order in column_orders(self.n_orders, problem)[1:]:
+            fold = problem.refolded()
+            model = fold.start(labels, n_classes, bijection="reordered", order=order)
+            starts.append((fold, model))
+        return starts
+
+    def _learn(
+        self,
+        problem: Problem,
+        previous: TableModel | None,
+        train: Callable[[Problem, TableModel, float], tuple[TableModel, History]],
+        older: HeldOut | None = None,
+    ) -> tuple[TableModel, History]:
+        """Train and calibrate all orders; return the first, and their joint history.
+
+        ``train`` is also told by what share of the time its order must be done.
+        """
+        starts, models, histories, held = self._starts(problem, previous), [], [], []
+        for number, (fold, start) in enumerate(starts, 1):
+            model, history = train(fold, start, number / len(starts))
+            models.append(model)
+            histories.append(history)
+            n_members = model.bijection.n_members
+            held.append(draw_held_out(fold.source, fold.data, n_members, fold.random))
+        if older is not None:
+            held[0] = held[0].followed_by(older)
+        self._ownership = Ownership.of(models[0], held[0], problem.random).to_state()
         if self.temperature == "auto":
-            self.temperature_ = held_out_temperature(
-                model, rows, self.class_prior_, data.temperature, len(source.extra) > 0
+            guess, unseen = problem.data.temperature, len(problem.source.extra) > 0
+            calibration = held_out_calibration(
+                models, held, self.class_prior_, guess, unseen
             )
         else:
-            self.temperature_ = float(self.temperature)
+            calibration = Calibration(float(self.temperature))
+        self.temperature_, self.evidence_scale_ = calibration
+        self._others: list[TableModel] = models[1:]
+        self.n_orders_ = len(models)
+        return models[0], mean_history(histories)
 
     def _priors(self) -> np.ndarray:
         if self.priors is None:
@@ -276,7 +334,7 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
             )
 
     def predict_joint_log_proba(self, X: Any) -> np.ndarray:
-        """Return ``log prior + log p(x | y)``, without the temperature.
+        """Return ``log prior + log p(x | y)``, without calibration.
 
         Parameters
         ----------
@@ -290,9 +348,27 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         """
         return self._log_joint(X)
 
+    def _order_scores(self, X: Any) -> np.ndarray:
+        """Return log densities, of shape (rows, orders, classes)."""
+
+        def scores(first: TableModel, values: np.ndarray, dtype: Any) -> np.ndarray:
+            models = (first, *self._others)
+            return np.stack([m.class_scores(values, dtype) for m in models], axis=1)
+
+        return self._map(scores, X)
+
+    def _class_scores(self, X: Any) -> np.ndarray:
+        return log_mean(self._order_scores(X))
+
     def _calibrated(self, X: Any) -> np.ndarray:
-        check_is_fitted(self)
-        return self._log_posterior(X, self.temperature_)
+        scores, trained = self._order_scores(X), self.class_prior_ > 0
+        calibration = Calibration(self.temperature_, self.evidence_scale_)
+        evidence = np.zeros((len(scores), len(trained)))
+        evidence[:, trained] = calibration.evidence(scores[..., trained])
+        return log_posterior(evidence, self._log_priors())
+
+    def _draw(self, labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        return sample_orders([self._model, *self._others], labels, random)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return the calibrated probability of each class.
@@ -363,8 +439,9 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
 
         It is the row's rank by density among the class's ``n`` held-out rows,
         ``(1 + rows at or below it) / (1 + n)``, so it is uniform on fresh rows of
-        the class. A row with gaps is ranked against rows with the same cells
-        hidden, which costs time for each distinct pattern of gaps.
+        the class. The density is that of the first column order. A row with gaps is
+        ranked against rows with the same cells hidden, which costs time for each
+        distinct pattern of gaps.
 
         Parameters
         ----------
@@ -421,6 +498,17 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         shares[label_codes(self.classes_, np.array([label]), "y")] = 1
         self._check_trained(shares, "y")
         return shares
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        if "_others" in state:
+            state["_others"] = [model.to_state() for model in self._others]
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_others" in state:
+            self._others = [TableModel.from_state(saved) for saved in state["_others"]]
 
 
 def _training_temperature(n_columns: int) -> float:

@@ -1,6 +1,7 @@
 """DDMClassifier against known densities and the scikit-learn contract."""
 
 import pickle
+import time
 
 import joblib
 import numpy as np
@@ -20,7 +21,7 @@ from sklearn.utils.estimator_checks import (
 )
 
 from skddm import DDMClassifier
-from skddm._engine.temperature import fit_temperature
+from skddm._engine.temperature import fit_calibration
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -38,8 +39,8 @@ QUERIES = (
 
 
 def quick(**parameters):
-    defaults = {"max_iter": 2, "n_members": 2, "width": 16, "random_state": 0}
-    return DDMClassifier(**defaults | parameters)
+    defaults = {"max_iter": 2, "n_members": 2, "n_orders": 2, "width": 16}
+    return DDMClassifier(**defaults | {"random_state": 0} | parameters)
 
 
 def gaussians(n_rows, seed=0):
@@ -101,14 +102,46 @@ def test_matches_bayes_rule_on_the_observed_columns(model, columns):
     assert np.abs(model.score_samples(X) - logsumexp(truth, axis=1)).mean() < 0.12
 
 
-def test_every_output_derives_from_the_joint(model):
+def test_every_output_derives_from_the_joint():
     X = gaussians(50, seed=1)[0]
+    model = quick(n_orders=1).fit(*gaussians(300))
     joint, log_priors = model.predict_joint_log_proba(X), np.log(model.class_prior_)
-    logits = log_priors + (joint - log_priors) / model.temperature_
+    gaps = (joint - log_priors) / model.temperature_
+    gaps -= gaps.max(1, keepdims=True)
+    scale = model.evidence_scale_
+    logits = log_priors + scale * np.arcsinh(gaps / scale)
     assert_allclose(model.predict_proba(X), softmax(logits, axis=1))
     assert_allclose(model.decision_function(X), logits[:, 1] - logits[:, 0])
     assert_allclose(model.score_samples(X), logsumexp(joint, axis=1))
     assert_array_equal(model.predict(X), logits.argmax(1))
+
+
+def test_samples_of_several_orders_follow_their_average():
+    random = np.random.default_rng(0)
+    X = random.integers([2, 3, 4], size=(120, 3)).astype(float)
+    X[:, 2] = np.minimum(X[:, 2] + X[:, 1], 3)
+    y = X[:, 0] + random.random(120) > 0.8
+    model = quick(n_orders=4, categorical_features=[0, 2]).fit(X, y)
+    rows, labels = model.sample(40_000, random_state=0)
+    cells, counts = np.unique(rows[labels], axis=0, return_counts=True)
+    mass = np.exp(model.predict_joint_log_proba(cells)[:, 1])
+    assert_allclose(counts / 40_000, mass, atol=0.006)
+
+
+def test_the_number_of_orders():
+    X, y = gaussians(60)
+    assert quick(n_orders="auto").fit(X, y).n_orders_ == 3
+    assert quick(n_orders="auto").fit(X[:, :1], y).n_orders_ == 1
+    with pytest.raises(ValueError, match="n_orders=2 needs"):
+        quick(bijection="dense", n_members=1).fit(X, y)
+
+
+def test_orders_share_the_time_budget():
+    X, y = gaussians(2000)
+    began = time.perf_counter()
+    model = quick(n_orders=4, max_iter=1000, max_time=1.0).fit(X, y)
+    assert time.perf_counter() - began < 3.5
+    assert model.score(X, y) > 0.8
 
 
 def test_class_densities_integrate_to_one():
@@ -122,7 +155,9 @@ def test_class_densities_integrate_to_one():
 def test_learns_what_gaussians_cannot():
     X = np.random.default_rng(0).uniform(-1, 1, (1600, 2))
     y = np.sin(5 * X[:, 0]) * np.sin(3 * X[:, 1]) > 0
-    model = DDMClassifier(n_members=1, random_state=0).fit(X[:1000], y[:1000])
+    model = DDMClassifier(n_members=1, n_orders=1, random_state=0).fit(
+        X[:1000], y[:1000]
+    )
     assert model.score(X[1000:], y[1000:]) > 0.9
 
 
@@ -144,12 +179,22 @@ def test_foreign_term_lowers_the_log_loss_of_a_small_model():
 def test_temperature_recovers_a_known_exaggeration():
     X, y = gaussians(5000)
     priors = np.array([0.7, 0.3])
-    scores = 4 * (true_joint(X) - np.log(priors))
-    assert fit_temperature(scores, y, priors) == pytest.approx(4, rel=0.1)
+    scores = 4 * (true_joint(X) - np.log(priors))[:, None]
+    temperature, scale = fit_calibration(scores, y, priors)
+    assert temperature == pytest.approx(4, rel=0.1)
+    assert scale > 5
     # The rows of each class need not come in the shares of the priors.
     balanced = np.r_[np.flatnonzero(y)[:1000], np.flatnonzero(y == 0)[:1000]]
-    found = fit_temperature(scores[balanced], y[balanced], priors)
+    found = fit_calibration(scores[balanced], y[balanced], priors).temperature
     assert found == pytest.approx(4, rel=0.1)
+
+
+def test_wild_scores_shrink_the_evidence_scale():
+    X, y = gaussians(5000)
+    priors = np.array([0.7, 0.3])
+    scores = (true_joint(X) - np.log(priors))[:, None]
+    scores[::50, :, 0] -= 100
+    assert fit_calibration(scores, y, priors).scale < 2
 
 
 def test_temperature_stays_moderate_when_no_row_is_wrong():
@@ -420,7 +465,8 @@ def test_partial_fit_learns_a_late_class_and_pools_the_chunks():
 
 def test_dense_bijection():
     X, y = gaussians(600)
-    model = quick(bijection="dense", n_members="auto", width="auto").fit(X, y)
+    model = quick(bijection="dense", n_members="auto", n_orders="auto", width="auto")
+    model.fit(X, y)
     truth = softmax(true_joint(X), axis=1)
     assert np.abs(model.predict_proba(X) - truth).mean() < 0.05
     assert distance_from_uniform(model, *gaussians(500, seed=1)) < 0.15
@@ -484,6 +530,7 @@ def test_frames_with_categories_and_gaps(library):
     [
         ("foreign_weight", -1),
         ("foreign_weight", np.nan),
+        ("n_orders", 0),
         ("temperature", 0),
         ("temperature", "hot"),
         ("priors", [0.5, 0.6]),

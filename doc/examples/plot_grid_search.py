@@ -20,7 +20,7 @@ X_train, X_test, y_train, y_test = train_test_split(
     *load_digits(return_X_y=True), random_state=0
 )
 pipeline = Pipeline(
-    [("pca", PCA()), ("ddm", DDMClassifier(n_members=1, random_state=0))]
+    [("pca", PCA()), ("ddm", DDMClassifier(n_members=1, n_orders=1, random_state=0))]
 )
 components, weights = [6, 12, 20], [0, 1.5]
 grid = {"pca__n_components": components, "ddm__foreign_weight": weights}

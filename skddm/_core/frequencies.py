@@ -81,8 +81,11 @@ def fit_frequencies(
     most = max(table.shape[3] for table in tables)
     padded = [torch.nn.functional.pad(t, (0, most - t.shape[3])) for t in tables]
     parent = categories.owner.new_tensor(parents)[categories.owner]
+    counts, prior, expected = torch.cat(padded, 1)
     return Frequencies(
-        *torch.cat(padded, 1).unbind(),
+        counts,
+        prior,
+        expected,
         categories.columns[parent],
         categories.sizes[parent, 0] * (parent >= 0),
     )

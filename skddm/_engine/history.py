@@ -1,6 +1,7 @@
 """How training went."""
 
 import warnings
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +32,17 @@ class History(NamedTuple):
                 ConvergenceWarning,
                 stacklevel=4,
             )
+
+
+def mean_history(histories: Sequence[History]) -> History:
+    """Combine the histories of models with equally many members."""
+    return History(
+        mean_curve([history.training[:, None] for history in histories]),
+        mean_curve([history.validation[:, None] for history in histories]),
+        converged=all(history.converged for history in histories),
+        cut_by_max_iter=any(history.cut_by_max_iter for history in histories),
+        diverged=any(history.diverged for history in histories),
+    )
 
 
 def mean_curve(curves: list[np.ndarray]) -> np.ndarray:

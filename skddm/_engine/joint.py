@@ -22,12 +22,17 @@ class ConditionalDDM(BaseDDM):
         with np.errstate(divide="ignore"):
             return np.log(self._priors())
 
-    def _log_joint(self, X: Any) -> np.ndarray:
-        return self._map(TableModel.class_scores, X) + self._log_priors()
+    def _class_scores(self, X: Any) -> np.ndarray:
+        return self._map(TableModel.class_scores, X)
 
-    def _log_posterior(self, X: Any, temperature: float = 1.0) -> np.ndarray:
-        scores = self._map(TableModel.class_scores, X)
-        return log_posterior(scores, self._log_priors(), temperature)
+    def _draw(self, labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        return self._model.sample(len(labels), random, labels)
+
+    def _log_joint(self, X: Any) -> np.ndarray:
+        return self._class_scores(X) + self._log_priors()
+
+    def _log_posterior(self, X: Any) -> np.ndarray:
+        return log_posterior(self._class_scores(X), self._log_priors())
 
     def score_samples(self, X: Any) -> np.ndarray:
         """Return the log density of each row's observed cells, over all classes.
@@ -55,15 +60,11 @@ class ConditionalDDM(BaseDDM):
             self._priors() if shares is None else shares,
         )
         labels = random.choice(len(shares), n_samples, p=shares)
-        return self._model.schema.write(
-            self._model.sample(n_samples, random, labels)
-        ), labels
+        return self._model.schema.write(self._draw(labels, random)), labels
 
 
-def log_posterior(
-    scores: np.ndarray, log_priors: np.ndarray, temperature: float = 1.0
-) -> np.ndarray:
+def log_posterior(scores: np.ndarray, log_priors: np.ndarray) -> np.ndarray:
     """Apply Bayes' rule. A row to which no class gives any density gets the priors."""
     scores = np.where(np.isneginf(scores).all(axis=1, keepdims=True), 0.0, scores)
     scores = scores - scores.max(axis=1, keepdims=True)
-    return log_softmax(scores / temperature + log_priors, axis=1)
+    return log_softmax(scores + log_priors, axis=1)

@@ -1,9 +1,10 @@
 """One fit: the rows, how their columns are read, and the training of a model."""
 
+import copy
 import time
 import zlib
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -76,9 +77,18 @@ class Problem:
             self.random = np.random.default_rng(
                 [seed, vars(parameters)["n_samples_seen_"]]
             )
-        self._split(
-            weights / weights.mean(), None if strata is None else strata[self.kept]
-        )
+        self._strata = None if strata is None else strata[self.kept]
+        self._split(weights / weights.mean(), self._strata)
+
+    def refolded(self, previous: TableModel | None = None) -> Self:
+        """Return the same problem under new folds, or under those of ``previous``."""
+        other = copy.copy(self)
+        other.settings = self.settings | {"fold_seed": int(self.random.integers(2**63))}
+        if previous is not None:
+            other.settings = previous.bijection.settings
+        other._split(self.data.weights[: self.shape.n_rows], self._strata)
+        other.data = self.data._replace(folds=other.data.folds, own=other.data.own)
+        return other
 
     def _split(self, weights: np.ndarray, strata: np.ndarray | None) -> None:
         source, (n_rows, n_columns) = self.source, self.shape
