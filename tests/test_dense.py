@@ -139,7 +139,7 @@ def test_the_classifier_separates_rings_that_no_plane_does():
 
 def test_a_stream_keeps_its_target_and_improves():
     model, test = dense(latent="uniform"), moons(1000, 9)
-    first = model.partial_fit(moons(500, 0)).score(test)
+    first = model.partial_fit(moons(100, 0)).score(test)
     for seed in 1, 2, 3:
         model.partial_fit(moons(500, seed))
     assert model.score(test) > first

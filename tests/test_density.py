@@ -84,7 +84,7 @@ def test_an_atom_and_the_density_beside_it_sum_to_one(rng):
     atom = np.exp(model.score_samples([[0.0]])[0])
     assert atom + beside == pytest.approx(1, abs=2e-3)
     draws = model.sample(20_000, random_state=0)
-    assert atom == pytest.approx(np.mean(X == 0), abs=0.03)
+    assert atom == pytest.approx(np.mean(X == 0), abs=0.02)
     assert np.mean(draws == 0) == pytest.approx(atom, abs=0.01)
     assert stats.kstest(draws[draws > 0], stats.lognorm(1).cdf).statistic < 0.12
 

@@ -83,9 +83,10 @@ def test_a_constant_column(X, model):
 
 
 @pytest.mark.parametrize(("shift", "dtype"), [(1e5, np.float32), (1.7e9, np.float64)])
-def test_a_large_offset_changes_nothing(X, model, shift, dtype):
-    shifted = (X + shift).astype(dtype)
-    assert fit(shifted).score(shifted) == pytest.approx(model.score(X), abs=0.05)
+def test_a_large_offset_changes_nothing(X, model, rng, shift, dtype):
+    fresh = rng.normal(size=(2000, 3))
+    shifted = fit((X + shift).astype(dtype)).score((fresh + shift).astype(dtype))
+    assert shifted == pytest.approx(model.score(fresh), abs=0.03)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

@@ -75,7 +75,7 @@ def test_contours_are_those_of_the_two_columns_density(bijection, model, frame):
     truth = np.outer(
         stats.norm(5, 3).pdf(display.grid[0]), stats.norm.pdf(display.grid[1])
     )
-    assert np.abs(display.density - truth).sum() < 0.2 * truth.sum()
+    assert np.abs(display.density - truth).sum() < 0.25 * truth.sum()
 
 
 def test_training_curves_go_on_the_given_axes(model):

@@ -10,7 +10,7 @@ from torch import Tensor
 from . import mixture
 from .bijection import to_arrays
 from .categories import Categories
-from .data import ABSENT, GIVEN, SCORED, Axes, Rows, Snap, as_tensor
+from .data import ABSENT, GIVEN, SCORED, Axes, Rows, Snap, as_tensor, take
 from .features import (
     N_CONTEXT,
     N_FEATURES,
@@ -128,7 +128,8 @@ class Autoregressive(Sequential):
         }
         if "mixture_bias" in parameters:
             bias = parameters["mixture_bias"].view(len(seeds), -1, *blank.head_shape)
-            bias.copy_(blank._first_heads(warped, rows, memberships))
+            heads = blank._first_heads(warped, rows, memberships)
+            bias.copy_(blank._fit_ties(heads, rows, memberships))
         if "softmax_bias" in parameters:
             one_hot = blank._one_hot(rows, torch.float64)
             counts = one_hot @ weights + 0.5
@@ -155,6 +156,25 @@ class Autoregressive(Sequential):
         # A quantile warp that clearly trails adds only the noise of its slopes.
         logits[:, QUANTILE] -= (shortfall[:, QUANTILE] * rows.size / 8).clamp(max=1)
         return mixture.normal_heads(logits.cpu(), self.head_shape[2])
+
+    def _fit_ties(self, heads: Tensor, rows: Rows, memberships: Tensor) -> Tensor:
+        """Correct the heads of tied columns, by too little for validation to see."""
+        tied = np.flatnonzero(self.axes.tied[self.axes.n_categories == 0])
+        if not len(tied):
+            return heads
+        some = slice(None, None, 1 + rows.size * len(tied) // 20_000)
+        rows, memberships = take(rows, some), memberships[:, some]
+        own, labels = memberships.max(0)
+        rows = rows._replace(labels=labels if self.n_classes > 1 else None)
+        batch = Autoregressive.prepare(self, rows, torch.float32, own)
+        weights = memberships.sum(0).float().expand_as(rows.lower)
+        weights = weights if batch.scored is None else weights * batch.scored
+        cells = Targets._make(None if t is None else t[tied] for t in batch.targets)
+        heads = heads.to(weights)
+        heads[tied] = mixture.recentred(
+            heads[tied], cells, weights[self._numeric][tied]
+        )
+        return heads
 
     def sweep_size(self, patterned: bool) -> int:
         # A sweep touches one column at a time, so it can take more rows than a pass.

@@ -150,3 +150,34 @@ def normal_heads(logits: Tensor, n_components: int) -> Tensor:
     logits = logits[..., None] + shares + math.log(n_components)
     parts = torch.broadcast_tensors(logits, offsets, -variance.log() / 2)
     return torch.stack(parts, dim=1)
+
+
+def _moved(heads: Tensor, shift: Tensor, log_scale: Tensor) -> Tensor:
+    logit, location, log_precision = heads.unbind(1)
+    moved = location * log_scale.exp() + shift
+    return torch.stack([logit, moved, log_precision - log_scale], dim=1)
+
+
+def recentred(heads: Tensor, cells: Targets, weights: Tensor) -> Tensor:
+    """Shift and scale each column's heads, of (columns, 3, warps, components).
+
+    The moments of intervals' middles miss those of the mass in them. This takes
+    the posterior mean over a grid of small corrections, given ``weights`` of
+    shape (columns, rows).
+    """
+    steps = torch.arange(-3, 4).to(heads) / 10
+    grid = torch.cartesian_prod(steps[1:-1], steps)
+    fits = [
+        (
+            log_likelihood(
+                _moved(heads, *move)[None, ..., None].expand(
+                    -1, -1, -1, -1, -1, weights.shape[1]
+                ),
+                cells,
+            )[0]
+            * weights
+        ).sum(1)
+        for move in grid
+    ]
+    posterior = (torch.stack(fits) - 20 * grid.square().sum(1, True)).softmax(0)
+    return _moved(heads, *(grid.T @ posterior)[..., None, None])

@@ -75,7 +75,7 @@ class Problem:
             self.settings = previous.bijection.resumed().settings
             # A continued fit must not replay the batches of the last one.
             self.random = np.random.default_rng(
-                [seed, vars(parameters)["n_samples_seen_"]]
+                [seed, getattr(parameters, "n_samples_seen_", 0)]
             )
         self._strata = None if strata is None else strata[self.kept]
         self._split(weights / weights.mean(), self._strata)
