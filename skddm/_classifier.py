@@ -18,7 +18,7 @@ from ._engine.model import TableModel
 from ._engine.orders import column_orders, log_mean, sample_orders
 from ._engine.ownership import HeldOut, Ownership, draw_held_out
 from ._engine.problem import Problem
-from ._engine.temperature import Calibration, held_out_calibration
+from ._engine.temperature import Calibration, held_out_calibration, training_temperature
 
 # The logarithm of a probability that is still a normal float64.
 _LOG_FLOOR = -700.0
@@ -248,7 +248,7 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         if self.foreign_weight:
             problem.data = problem.data._replace(
                 foreign=np.full(len(data.weights), float(self.foreign_weight)),
-                temperature=_training_temperature(problem.shape.n_columns),
+                temperature=training_temperature(problem.shape.n_columns),
             )
 
     def _schedule(self, shape: defaults.Shape) -> dict[str, Any]:
@@ -509,11 +509,3 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         super().__setstate__(state)
         if "_others" in state:
             self._others = [TableModel.from_state(saved) for saved in state["_others"]]
-
-
-def _training_temperature(n_columns: int) -> float:
-    """Return the margin that the foreign-class term asks for, in nats.
-
-    Each column adds noise to a log density, and a margin must exceed the sum.
-    """
-    return max(1.0, min(n_columns / 4, n_columns**0.5))

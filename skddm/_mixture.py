@@ -54,10 +54,14 @@ class DDMMixture(DensityMixin, ConditionalDDM):
     anchor : float, default=0.7
         Share of the start in the responsibilities of every E step. 0 is plain EM,
         which can drift away from the labels; at 1 the start alone decides.
-    foreign_weight : float, default=0.2
+    foreign_weight : float or "auto", default="auto"
         Weight of the foreign-class term, as in :class:`DDMClassifier`. It makes
         Bayes' rule reproduce the responsibilities. At 0 an M step is pure
-        likelihood, which suits samples better than labels.
+        likelihood, which suits samples better than labels. ``"auto"`` is 1.5 with
+        labels and 0.2 without.
+    mask_fraction : float, default=0.75
+        Share of training rows in which random cells are hidden, which keeps the
+        foreign-class term from memorising rows.
     unlabelled_weight : float, default=1.0
         Weight of an unlabelled row against a labelled one, in (0, 1].
 
@@ -108,7 +112,8 @@ class DDMMixture(DensityMixin, ConditionalDDM):
     max_em_iter: int = 5
     tol: float = 0.02
     anchor: float = 0.7
-    foreign_weight: float = 0.2
+    foreign_weight: float | str = "auto"
+    mask_fraction: float = 0.75
     unlabelled_weight: float = 1.0
 
     _ranges: ClassVar[dict[str, Range]] = {
@@ -116,7 +121,7 @@ class DDMMixture(DensityMixin, ConditionalDDM):
         **dict.fromkeys(("n_components", "n_init", "max_em_iter"), COUNT),
         "tol": WEIGHT,
         "anchor": Range(Real, 0, 1, "[]"),
-        "foreign_weight": WEIGHT,
+        "foreign_weight": Range(Real, 0, options=("auto",)),
         "unlabelled_weight": Range(Real, 0, 1, "(]"),
     }
 

@@ -15,6 +15,7 @@ from .._engine.history import History
 from .._engine.joint import log_posterior
 from .._engine.model import TableModel
 from .._engine.problem import Problem
+from .._engine.temperature import training_temperature
 from .labels import UNLABELLED, one_hot
 from .start import first_responsibilities, labels_suffice
 
@@ -31,7 +32,7 @@ class Settings(NamedTuple):
     max_em_iter: int
     tol: float
     anchor: float
-    foreign_weight: float
+    foreign_weight: float | str
     unlabelled_weight: float
 
 
@@ -147,8 +148,15 @@ class EM:
         self, model: TableModel, data: TrainingSet, step: int, reserve: float
     ) -> tuple[TableModel, History]:
         settings, foreign = self.settings, None
-        if settings.foreign_weight and len(self.owners) > 1:
-            foreign = np.full(len(self.codes), float(settings.foreign_weight))
+        # With labels, the M step is a classifier's training on soft labels.
+        guided, weight = bool(self._labelled.any()), settings.foreign_weight
+        if weight == "auto":
+            weight = 1.5 if guided else 0.2
+        if weight and len(self.owners) > 1:
+            foreign = np.full(len(self.codes), float(weight))
+        if guided:
+            margin = training_temperature(self.problem.shape.n_columns)
+            data = data._replace(temperature=margin)
         free = self._allowed.sum() > len(self.codes) and settings.anchor < 1
         last = not free or step + 1 == settings.max_em_iter
         return self.problem.train(
@@ -156,6 +164,7 @@ class EM:
             data._replace(foreign=foreign, weights=self._row_weights),
             effort=_LATER_EFFORT if step else _FIRST_EFFORT if free else 1.0,
             time_share=self._part_of_time(1.0 if last else _STEP_TIME, reserve),
+            lenient=guided,
         )
 
     def _posterior(self, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -102,3 +102,11 @@ def fit_calibration(
 
     best = minimize(loss, np.zeros(2), method="L-BFGS-B", bounds=[_LOG_RANGE] * 2)
     return calibration(best.x)
+
+
+def training_temperature(n_columns: int) -> float:
+    """Return the margin that the foreign-class term asks for, in nats.
+
+    Each column adds noise to a log density, and a margin must exceed the sum.
+    """
+    return max(1.0, min(n_columns / 4, n_columns**0.5))
