@@ -16,6 +16,7 @@ _CLEAR = 0.8
 _TOLERATED = 1.5
 # Fewer held-out rows cannot tell learning from luck.
 _MIN_ROWS = 4
+_FRESH_EPOCHS = 2
 _MAX_CELLS = 200_000
 
 
@@ -66,7 +67,7 @@ class Keeper:
             scores = [objective(self._model, self._live, b)[0] for b in self._blocks]
         return torch.cat(scores).double().cpu().numpy() if scores else np.zeros(0)
 
-    def update(self, collapsed: bool) -> float:
+    def update(self, collapsed: bool, epochs: float) -> float:
         """Score the member as it is now; NaN if it has stopped or has no rows.
 
         A plateau does not stop a member, since the falling learning rate still
@@ -83,6 +84,8 @@ class Keeper:
         scores = self._scores()
         gains = np.nan_to_num(scores - self._best_scores, nan=-1e30, neginf=-1e30)
         gain = self._weights @ gains
+        # Rows seen once or twice are not yet overfitted: a dip is the steps' noise.
+        fresh = epochs < _FRESH_EPOCHS
         climbing = self._best is self._first and gain > self._last_gain
         self._last_gain = gain
         enough = len(gains) >= _MIN_ROWS
@@ -95,7 +98,7 @@ class Keeper:
             self._latest = self._copy()
         if gain > 0:
             self._best, self._best_scores, self._behind = self._copy(), scores, 0
-        elif diverged or (worse and not climbing):
+        elif diverged or (worse and not (climbing or fresh)):
             self._behind += 1
         self.active = self._behind < self._patience and enough
         return float(self._weights @ scores) if len(scores) else np.nan

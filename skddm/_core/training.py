@@ -92,7 +92,15 @@ def train(
             floor = scores[0] - model.n_columns if floor is None else floor
             collapsed = (~(scores[len(scores) // 2 :].max(0) > floor)).tolist()
             training.append(np.where(active, scores.mean(0), np.nan))
-            validation.append(list(map(Keeper.update, keepers, collapsed)))
+            epochs = (
+                (len(validation) + 1)
+                * plan.round_steps
+                * plan.batch_size
+                / len(data.folds)
+            )
+            validation.append(
+                [k.update(c, epochs) for k, c in zip(keepers, collapsed, strict=True)]
+            )
             run.reserve = time.time() - began
             if report is not None:
                 report(min(run.progress, 1.0))

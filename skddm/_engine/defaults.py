@@ -85,7 +85,9 @@ def plan(
     """Plan a run of ``effort`` times the usual length, before ``max_iter``."""
     batch = 64 * round(_by_rows(shape, (500, 2), (3000, 3), (8000, 4), (1_000_000, 12)))
     rows_per_column = shape.n_rows // shape.n_columns + 1
+    learning_rate = float(parameters.learning_rate)
     if parameters.image_shape is not None:
+        learning_rate /= 4
         # Every pixel is an example for the shared weights.
         batch, rows_per_column = (
             min(64, max(4, 6400 // shape.n_columns)),
@@ -106,7 +108,7 @@ def plan(
         n_rounds=math.ceil(effort * steps / round_steps),
         round_steps=round_steps,
         batch_size=batch_size,
-        learning_rate=float(parameters.learning_rate),
+        learning_rate=learning_rate,
         dropout=_chosen(parameters.dropout, dropout),
         weight_decay=float(parameters.weight_decay),
         mask_fraction=float(parameters.mask_fraction),
