@@ -76,7 +76,7 @@ class DDMDensity(OneToOneFeatureMixin, TransformerMixin, DensityMixin, Unlabelle
     dependence_penalty : float, default=0.0
         Weight of the dependence between latents. Dense bijection only.
     learning_rate : float, default=0.02
-        The peak step size. Images, whose batches are small, take a quarter of it.
+        The peak step size. Large images, whose batches are small, take less.
     batch_size : int or "auto", default="auto"
         Rows in a training step.
     max_iter : int, default=1000

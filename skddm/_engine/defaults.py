@@ -87,12 +87,12 @@ def plan(
     rows_per_column = shape.n_rows // shape.n_columns + 1
     learning_rate = float(parameters.learning_rate)
     if parameters.image_shape is not None:
-        learning_rate /= 4
         # Every pixel is an example for the shared weights.
         batch, rows_per_column = (
             min(64, max(4, 6400 // shape.n_columns)),
             4 * shape.n_rows,
         )
+        learning_rate *= min(1.0, batch / 32)
     batch_size = _chosen(parameters.batch_size, min(batch, 2 * shape.n_rows))
     steps = _by_rows(
         shape, (30, 100), (1000, 300), (5000, 900), (20_000, 2600), (10**6, 10_000)
