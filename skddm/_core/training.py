@@ -83,7 +83,8 @@ def train(
             for i, member in enumerate(members)
         ]
         training: list[np.ndarray] = []
-        validation, floor = [], None
+        validation: list[list[float]] = []
+        floor = None
         while any(active := [k.active for k in keepers]) and (
             run.progress < 1 or not training
         ):
