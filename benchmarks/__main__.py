@@ -24,6 +24,8 @@ TASKS = (
     "scale",
     "methods",
 )
+# These read their tables from an installed package.
+PACKAGED_TASKS = ("outliers_unseen", "imputation_unseen")
 
 
 def main() -> int:
@@ -52,7 +54,15 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     commands = parser.add_subparsers(dest="task", required=True)
     for name in TASKS:
-        _add_options(commands.add_parser(name))
+        command = commands.add_parser(name)
+        command.add_argument(
+            "--data", type=Path, required=True, metavar="DIR", help="the data folder"
+        )
+        _add_options(command)
+    for name in PACKAGED_TASKS:
+        command = commands.add_parser(name)
+        command.set_defaults(data=Path())
+        _add_options(command)
     report = commands.add_parser("report", help="summarise saved rows")
     report.add_argument("files", nargs="+", type=Path, metavar="FILE")
     return parser
@@ -60,7 +70,6 @@ def _parser() -> argparse.ArgumentParser:
 
 def _add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--data", type=Path, required=True, metavar="DIR", help="the data folder")
     add("--threads", type=int, default=1, metavar="N", help="for every method (1)")
     add("--sets", nargs="+", metavar="NAME", help="default: all")
     add("--methods", nargs="+", metavar="NAME", help="default: all")

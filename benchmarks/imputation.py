@@ -18,8 +18,12 @@ PEERS = {"iterative": IterativeImputer(), "knn": KNNImputer()}
 
 
 def measure(run: Run, name: str, method: str) -> Row:
+    """Measure one imputer on a set of the data folder."""
+    return measure_split(run.load("density", name), method)
+
+
+def measure_split(data: dict[str, np.ndarray], method: str) -> Row:
     """Return the RMSE on the hidden test cells, in training standard deviations."""
-    data = run.load("density", name)
     rng = np.random.default_rng(SEED)
     train, test = hide_cells(data["X_train"], rng), hide_cells(data["X_test"], rng)
     model = ours("DDMImputer") if method == OURS else peer(PEERS[method])

@@ -47,8 +47,12 @@ PEERS = {
 
 
 def measure(run: Run, name: str, method: str) -> Row:
+    """Measure one detector on a set of the data folder."""
+    return measure_split(run.load("anomaly", name), method)
+
+
+def measure_split(data: dict[str, np.ndarray], method: str) -> Row:
     """Fit one detector to the clean rows, then to the contaminated ones."""
-    data = run.load("anomaly", name)
     split = data["X_train"], data["X_test"], data["y_test"]
     contaminated = _detect(method, *_contaminate(*split))
     return _detect(method, *split) | {"auroc_contaminated": contaminated["auroc"]}
