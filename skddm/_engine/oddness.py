@@ -9,22 +9,20 @@ import numpy as np
 import torch
 
 from .._core.data import isolated, spans
+from .calibration import by_pattern
 from .model import TableModel
 from .neighbours import Neighbours
 from .ownership import HeldOut, reference_scores
 from .rarity import Rarity
 
 # A pattern of gaps is calibrated on fewer rows if it has very many like it.
-_FEW_PATTERNS, _RESCORED_ROWS, _RESCORED_POINTS = 100, 250, 1000
+_FEW_PATTERNS, _RESCORED_POINTS = 100, 1000
 _CACHED_PATTERNS, _TYPICAL_ROWS = 1024, 200
 
 
 @dataclass
 class Oddness:
     """Judges rows by their likelihood and their distances to training rows.
-
-    Scores of different columns do not compare, so the held-out rows are measured
-    again for each pattern of gaps, with the same cells hidden.
 
     Attributes
     ----------
@@ -74,14 +72,12 @@ class Oddness:
         # Double precision, whatever the input's, keeps tied rows tied.
         cells = self.model.member_scores(values, torch.float64)
         scores, worst = cells.sum(2), self._category_view(cells)
-        missing, result = np.isnan(values), np.empty(len(values))
-        packed = np.packbits(missing, axis=1)
-        pattern = np.unique(packed, axis=0, return_inverse=True)[1]
-        for number in range(pattern.max() + 1):
-            rows = np.flatnonzero(pattern == number)
+
+        def judge(missing: np.ndarray, rows: np.ndarray) -> np.ndarray:
             views = np.dstack([self._views(values[rows], scores[rows]), worst[rows]])
-            result[rows] = verdict(self._rarity(missing[rows[0]]), views)
-        return result
+            return verdict(self._rarity(missing), views)
+
+        return by_pattern(values, judge)
 
     def _shifts(self, values: np.ndarray) -> np.ndarray:
         return self.shifts * ~(self.model.encoding.on_atom(values) | np.isnan(values))
@@ -102,9 +98,7 @@ class Oddness:
     def _rarity(self, missing: np.ndarray) -> Rarity:
         if (key := missing.tobytes()) in self.scales:
             return self.scales[key]
-        size = _RESCORED_ROWS if _has_many_like_it(missing) else None
-        rows = self.rows.take(slice(size))
-        rows = rows._replace(values=np.where(missing, np.nan, rows.values))
+        rows = self.rows.hiding(missing, few=_has_many_like_it(missing))
         views = self._views(rows.values, reference_scores(self.model, rows)[:, None])
         if self.model.schema.n_categories.any():
             with isolated(self.model.bijection.device):

@@ -8,15 +8,13 @@ from scipy.special import logsumexp
 
 from .._core.batches import TRACE, TRAIN, VALIDATE, TrainingSet
 from .._core.data import isolated, spans
-from .calibration import p_values
+from .calibration import by_pattern, p_values
 from .model import TableModel
 from .source import Source
 
 # The most rows of a class that are kept, and that are scored again for a gap.
 _KEPT_ROWS, _RESCORED_ROWS = 2000, 250
 _POOLED_CELLS = 2**18
-# Scores this close, in nats, are equal.
-_TIE = 1e-7
 
 
 class HeldOut(NamedTuple):
@@ -36,6 +34,11 @@ class HeldOut(NamedTuple):
         labels = self.labels[order]
         place = np.arange(len(order)) - np.searchsorted(labels, labels)
         return self.take(np.sort(order[place < count]))
+
+    def hiding(self, missing: np.ndarray, few: bool) -> Self:
+        """Hide the columns that a mask marks, in all rows or in a few of each class."""
+        rows = self.first(_RESCORED_ROWS) if few else self
+        return rows._replace(values=np.where(missing, np.nan, rows.values))
 
     def followed_by(self, older: Self) -> Self:
         """Append older rows, as far as a bounded number of cells allows."""
@@ -89,11 +92,7 @@ def resample(
 
 
 class Ownership(NamedTuple):
-    """Complete held-out rows and their scores, to rank new rows against.
-
-    Densities of different columns do not compare, so the rows are scored again
-    for each pattern of gaps, with the same cells hidden.
-    """
+    """Complete held-out rows and their scores, to rank new rows against."""
 
     rows: HeldOut
     scores: np.ndarray
@@ -124,16 +123,15 @@ class Ownership(NamedTuple):
                 for label in range(model.bijection.n_classes)
             ]
         )
-        result = np.empty(scores.shape[1::-1])
-        patterns, pattern = np.unique(np.isnan(values), axis=0, return_inverse=True)
-        for number, missing in enumerate(patterns):
-            reference = self._without(model, missing) if missing.any() else self
-            result[pattern == number] = reference._rank(scores[:, pattern == number])
-        return result
+        return by_pattern(
+            values,
+            lambda missing, rows: self._without(model, missing)._rank(scores[:, rows]),
+        )
 
     def _without(self, model: TableModel, missing: np.ndarray) -> Self:
-        rows = self.rows.first(_RESCORED_ROWS)
-        rows = rows._replace(values=np.where(missing, np.nan, rows.values))
+        if not missing.any():
+            return self
+        rows = self.rows.hiding(missing, few=True)
         return type(self)(rows, reference_scores(model, rows))
 
     def _rank(self, scores: np.ndarray) -> np.ndarray:
@@ -141,11 +139,8 @@ class Ownership(NamedTuple):
         columns = []
         for label, by_member in enumerate(scores):
             in_class = self.rows.labels == label
-            references = [
-                np.sort(self.scores[in_class & (self.rows.members == member)])
-                for member in range(by_member.shape[1])
-            ]
-            columns.append(p_values(references, by_member))
+            members = self.rows.members[in_class]
+            columns.append(p_values(self.scores[in_class], members, by_member))
         return np.column_stack(columns)
 
 
@@ -156,4 +151,4 @@ def reference_scores(model: TableModel, rows: HeldOut) -> np.ndarray:
         # A new row can equal a held-out one here, and must not rank below it.
         as_new = rows._replace(own=0 * rows.own).scores(model, rows.labels)[0]
         scores = np.minimum(scores, as_new)
-    return scores - _TIE
+    return scores

@@ -8,13 +8,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from .calibration import p_values
+from .calibration import TIE, p_values
 
 # In the views' own units, which are logarithms.
 _LEAST_SPREAD = 0.03
 _TAILS = np.array([1, 0.75, 0.5, 0.25, 0.1, 0.05, 0.02, 0.01])
 _MEDIAN = 2
-_TIE = 1e-7
 
 
 class Rarity(NamedTuple):
@@ -35,18 +34,14 @@ class Rarity(NamedTuple):
         views = views.clip(max=1e9)
         level, high = np.quantile(views, [0.5, 0.85], axis=0)
         spread = high - level + _LEAST_SPREAD
-        return cls(level, spread, ((views - level) / spread).max(1) + _TIE, members)
+        return cls(level, spread, ((views - level) / spread).max(1), members)
 
     def _highest(self, views: np.ndarray) -> np.ndarray:
         return ((views - self.level) / self.spread).max(-1)
 
     def p_values(self, views: np.ndarray) -> np.ndarray:
         """Rank views of shape (rows, members, views) by folds."""
-        references = [
-            np.sort(-self.reference[self.members == member])
-            for member in range(views.shape[1])
-        ]
-        return p_values(references, -self._highest(views))
+        return p_values(-self.reference, self.members, -self._highest(views))
 
     def log_tails(self, views: np.ndarray) -> np.ndarray:
         """Return a smooth log p-value, which keeps falling past the held-out rows."""
@@ -56,6 +51,6 @@ class Rarity(NamedTuple):
         gaps = 0.02 * np.arange(len(tails))
         knots, logs = np.maximum.accumulate(knots - gaps) + gaps, np.log(tails)
         fall = max(logs[_MEDIAN] - logs[-1], 1) / (knots[-1] - knots[_MEDIAN])
-        highest = self._highest(views)
+        highest = self._highest(views) - TIE
         beyond = fall * np.maximum(highest - knots[-1], 0)
         return (np.interp(highest, knots, logs) - beyond).mean(1)
