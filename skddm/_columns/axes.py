@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .lattices import single_slack
-from .layout import ATOMS, CODES, ENDS, LATTICE, Layout
+from .layout import ATOMS, CODES, ENDS, LATTICE, MARGINS, Layout
+from .margins import narrow, widen
 from .readings import same_bound
 from .tables import Array
 
@@ -77,6 +78,9 @@ def encode(layout: Layout, values: Array) -> Cells:
     if beyond is not None:
         _encode_beyond(layout, cells, values, *beyond)
     _encode_extremes(layout, cells, values)
+    if features & MARGINS:
+        lower, upper = widen(layout, cells.lower), widen(layout, cells.upper)
+        cells = cells._replace(lower=lower, upper=upper)
     return cells
 
 
@@ -216,9 +220,12 @@ def decode(layout: Layout, axis: Array) -> Array:
     """Map axis positions to valid values."""
     features = int(np.bitwise_or.reduce(layout.features))
     axis = np.asarray(axis, dtype=np.float64)
-    position = axis
     if features & ATOMS:
         axis = np.clip(axis, *layout.edge)
+    if features & MARGINS:
+        axis = narrow(layout, axis)
+    position = axis
+    if features & ATOMS:
         passed = _count_below(layout.atom_upper[: layout.n_atoms.max()], axis)
         position = axis - layout.gap * passed
     if features & (LATTICE | ATOMS):

@@ -10,6 +10,7 @@ from . import axes
 from .declarations import Declaration, declarations
 from .fields import Field
 from .layout import ATOMS, LATTICE, Layout, build_layout
+from .margins import with_margins
 from .readings import Reading, column_ties, settle
 from .schema import Schema
 from .survey import Survey, subsample, survey_sample, survey_table
@@ -72,8 +73,8 @@ class Encoding:
             of ``"atoms"`` or both. A lone such type applies to every column that is
             not categorical.
         provisional : bool, default=False
-            Whether more rows will follow. If so, no soft bound is inferred and no
-            column is confined to its atoms.
+            Whether more rows will follow. If so, no soft bound is inferred, no
+            column is confined to its atoms, and no lattice gets a margin.
 
         Returns
         -------
@@ -97,9 +98,8 @@ class Encoding:
             if len(survey.misfits[k]):
                 ties = column_ties(field, tally, declaration, provisional)
             readings.append(settle(field, tally, ties, declaration, provisional))
-        return cls._assemble(
-            schema.fields, readings, len(table if rows is None else rows)
-        )
+        n_rows = len(table if rows is None else rows)
+        return cls._assemble(schema.fields, readings, n_rows, margins=not provisional)
 
     @classmethod
     @np.errstate(all="ignore")
@@ -130,16 +130,26 @@ class Encoding:
         ties = find_pixel_ties(tally, field.integer)
         reading = settle(field, tally, ties, Declaration(typed=True), provisional)
         width, n_rows = len(schema.fields), len(table if rows is None else rows)
-        return cls._assemble([field] * width, [reading] * width, n_rows * width)
+        fields, readings = [field] * width, [reading] * width
+        return cls._assemble(fields, readings, n_rows * width, margins=False)
 
     @classmethod
     def _assemble(
-        cls, fields: list[Field], readings: list[Reading], n_rows: int
+        cls, fields: list[Field], readings: list[Reading], n_rows: int, margins: bool
     ) -> "Encoding":
         layout = build_layout(fields, readings, n_rows)
-        # Edges come from `encode` itself, so that end cells touch them exactly.
         closed = np.isfinite(layout.end) & (layout.knee == layout.end)
-        ends = axes.encode(layout, np.where(closed, layout.knee, np.nan))
+        last = np.where(closed, layout.knee, np.nan)
+        if margins:
+            extremes = np.array([reading.seen for reading in readings]).T
+            seen, ends = axes.encode(layout, extremes), axes.encode(layout, last)
+            outer, inner = (
+                [seen.lower[0], seen.upper[1]],
+                [ends.upper[0], ends.lower[1]],
+            )
+            layout = with_margins(layout, np.array(outer), np.array(inner))
+        # Edges come from `encode` itself, so that end cells touch them exactly.
+        ends = axes.encode(layout, last)
         edge = np.where(closed, [ends.lower[0], ends.upper[1]], layout.edge)
         support = np.array([reading.support for reading in readings])
         return cls(replace(layout, edge=edge), support)

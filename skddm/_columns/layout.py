@@ -11,7 +11,7 @@ from .lattices import Lattice, single_slack
 from .readings import Reading
 from .tables import Array
 
-LATTICE, ATOMS, ENDS, CODES = 1, 2, 4, 8
+LATTICE, ATOMS, ENDS, CODES, MARGINS = 1, 2, 4, 8, 16
 _ATOM_KEYS = ("atom", "atom_reach", "atom_position", "atom_lower", "atom_upper")
 
 
@@ -24,7 +24,7 @@ class Layout:
     Arrays of two rows hold the low end and the high end.
     """
 
-    features: Array  # Which of LATTICE, ATOMS, ENDS and CODES the column has.
+    features: Array  # Which of LATTICE, ATOMS, ENDS, CODES and MARGINS the column has.
     anchor: Array
     unit: Array
     slope: Array
@@ -51,6 +51,10 @@ class Layout:
     declared: Array
     edge: Array  # The floor and the ceiling.
     limits: Array  # The outermost values that may be sampled.
+    # Unseen cells before a lattice's last are widened. See `margins`.
+    margin_start: Array
+    margin_width: Array
+    margin_extra: Array
 
     def select(self, columns: slice) -> "Layout":
         """Return a view of some columns."""
@@ -60,7 +64,7 @@ class Layout:
 
 
 def build_layout(columns: list[Field], readings: list[Reading], n_rows: int) -> Layout:
-    """Lay out all the columns; `edge` is left open."""
+    """Lay out all the columns; `edge` is left open, and there are no margins."""
     reserved = min(1e-4, 0.01 / n_rows)
     parts = [
         _column(field, reading, reserved)
@@ -99,6 +103,9 @@ def _column(field: Field, reading: Reading, reserved: float) -> dict[str, Any]:
         "n_atoms": len(ties.atoms),
         "declared": reading.declared,
         "edge": (-math.inf, math.inf),
+        "margin_start": (-math.inf, math.inf),
+        "margin_width": (1.0, 1.0),
+        "margin_extra": (0.0, 0.0),
     }
     part |= _atoms(reading, part)
     sides = [_side(field, reading, part["atom_reach"], side) for side in (0, 1)]

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.stats import logistic
+from scipy.stats import expon, logistic
 
 from skddm._columns import Encoding, Schema
 
@@ -28,6 +28,7 @@ def make_columns():
         "levels": rng.choice([-1.3, np.e, 40], 500),
         "constant": np.full(500, 7),
         "thirds": rng.poisson(3, size=500) / 3,
+        "rooms": 4 + np.random.default_rng(1).geometric(0.02, size=500),
         "logs": np.log1p(rng.poisson(rng.gamma(2, 15, size=500))),
     }
 
@@ -84,7 +85,8 @@ def test_density_and_atoms_have_mass_one(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["ratings", "tenths", "spiked", "capped", "levels", "constant", "thirds"]
+    "name",
+    ["ratings", "tenths", "spiked", "capped", "levels", "constant", "thirds", "rooms"],
 )
 def test_samples_follow_the_scores_which_sum_to_one(name):
     encoding, column = fit(COLUMNS[name]), reading(name)
@@ -164,7 +166,7 @@ def test_training_values_round_trip_and_survive_float32():
     assert not cells.stray.any()
     back = ALL.decode(cells.lower / 2 + cells.upper / 2)
     assert_allclose(back[:, :-1], TABLE[:, :-1], atol=1e-12)
-    assert_array_equal(back[:, 4:-2], TABLE[:, 4:-2])
+    assert_array_equal(back[:, 4:-3], TABLE[:, 4:-3])
     single = ALL.encode(TABLE.astype("float32").astype("float64"))
     for copy, original in zip(single, cells, strict=True):
         assert_allclose(copy, original, atol=1e-4)
@@ -218,9 +220,34 @@ def test_samples_stay_within_populated_ends_and_dtypes():
     assert (samples.min(), samples.max()) == (-128, 127)
 
 
+@pytest.mark.parametrize("spike", [0, 200])
+@pytest.mark.parametrize(("sign", "bounds"), [(1, None), (-1, {0: (None, 0)})])
+def test_an_unseen_bound_of_a_lattice_gets_only_the_far_tail(sign, bounds, spike):
+    x = sign * np.r_[np.arange(10, 400), np.full(spike, 50)].astype(float)
+    encoding, cells = fit(x, bounds=bounds), sign * np.arange(11.0)
+    lower, upper = encoding.encode(cells[:, None])[:2]
+    # A tail that starts at the last seen value, and falls by e every 0.25 scales.
+    start, tail = lower[-1] / 2 + upper[-1] / 2, expon.ppf(np.arange(1000) / 1000) / 4
+    samples = encoding.decode((start - sign * tail)[:, None])[:, 0]
+    assert set(samples) == set(cells)
+    assert np.mean(samples == 0) < 0.005
+    assert_array_equal(encoding.nearest(cells[:, None])[:, 0], cells)
+    assert_allclose(np.diff(lower[6:], 2, axis=0), 0, atol=1e-12)
+    everything = sign * np.arange(5000)
+    assert np.exp(score(encoding, everything)).sum() == pytest.approx(1, abs=1e-4)
+
+
+def test_counts_with_zeros_and_pixels_keep_even_cells():
+    counts = np.random.default_rng(0).poisson(2, (300, 1))
+    image = np.arange(5, 251, dtype="uint8")[:, None]
+    for encoding in fit(counts), Encoding.pixels(Schema.infer(image), image):
+        lower, upper = encoding.encode(np.arange(256.0)[:, None])[:2]
+        assert np.ptp(upper - lower) < 1e-12
+
+
 def test_a_provisional_encoding_leaves_room_for_later_values():
     encoding = fit(TABLE, provisional=True)
-    assert not encoding.encode(np.outer([-50, 0.123, 50], np.ones(12))).stray.any()
+    assert not encoding.encode(np.outer([-50, 0.123, 50], np.ones(13))).stray.any()
     assert not encoding.constant.any()
     assert ALL.constant.tolist() == [name == "constant" for name in COLUMNS]
 
