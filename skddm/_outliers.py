@@ -1,6 +1,7 @@
 """The outlier detector."""
 
 import math
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -22,6 +23,9 @@ from ._engine.problem import Problem
 
 _AUTO_LEVEL = 0.05
 _CANDIDATES = 8
+_FIRST_BATCH = 16
+# A share is read off part of the training rows if this many of them lie within it.
+_FEWEST_FLAGGED = 10
 _SAMPLE_ROWS, _SAMPLE_CELLS = 5000, 2**20
 
 
@@ -44,7 +48,8 @@ class DDMOutlierDetector(OutlierMixin, BaseDDM):
     contamination : float or "auto", default="auto"
         The share of the training rows that `predict` flags, at most 0.5. With
         ``"auto"``, it flags about 5% of new rows that are like the training rows.
-        A number makes `fit` score every training row, even past `max_time`.
+        A number makes `fit` score the training rows. If `max_time` leaves no time
+        for all of them, the share is approximate.
 
     Attributes
     ----------
@@ -97,6 +102,7 @@ class DDMOutlierDetector(OutlierMixin, BaseDDM):
             # Calibration follows, and takes longer if it has gaps to fill.
             some = problem.source.values(np.arange(min(problem.shape.n_rows, 1000)))
             share = 0.4 if np.isnan(some).any() else 0.8
+            share *= 1 if self.contamination == "auto" else 0.75
             self._keep(problem, *problem.train(start, time_share=share))
             self._oddness = _fit_oddness(problem, self._model).to_state()
             self.offset_ = self._threshold(problem, X)
@@ -105,13 +111,36 @@ class DDMOutlierDetector(OutlierMixin, BaseDDM):
     def _threshold(self, problem: Problem, X: Any) -> float:
         if self.contamination == "auto":
             return math.log(_AUTO_LEVEL)
-        scores = self.score_samples(X)[problem.kept]
-        weights = problem.data.weights[: len(scores)]
+        share = float(self.contamination)
+        rows, scores = self._training_scores(problem, X)
+        if len(rows) < min(problem.shape.n_rows, _FEWEST_FLAGGED / share):
+            # Scores are about log p-values among the held-out training rows.
+            return math.log(share)
+        weights = problem.data.weights[rows]
         order = np.argsort(scores)
         # The first row whose middle lies past the share is the lowest inlier.
         middles = (weights[order].cumsum() - weights[order] / 2) / weights.sum()
-        first = np.searchsorted(middles, float(self.contamination))
+        first = np.searchsorted(middles, share)
         return float(scores[order[max(first - 1, 0) : first + 1]].mean())
+
+    def _training_scores(
+        self, problem: Problem, X: Any
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the training rows that there is time to score, and their scores."""
+        rows, deadline = np.arange(problem.shape.n_rows), problem.deadline(0.98)
+        if deadline is None:
+            return rows, self.score_samples(X)[problem.kept]
+        table, rows = self._table(X), problem.random.permutation(rows)
+        positions = np.arange(len(table))[problem.kept][rows]
+        score = Oddness.from_state(self._model, self._oddness).log_tails
+        scores, size = np.empty(0), _FIRST_BATCH
+        while len(scores) < len(rows) and size > 0 and (now := time.time()) < deadline:
+            batch = table[positions[len(scores) :][:size]]
+            scores = np.r_[scores, self._model.map(score, batch, self.n_jobs)]
+            took, left = time.time() - now, deadline - time.time()
+            # At this pace, the next batch takes at most half of the time that is left.
+            size = int(size * min(4, left / 2 / max(took, 1e-6)))
+        return rows[: len(scores)], scores
 
     def _ask(self, method: Callable[..., np.ndarray], X: Any) -> np.ndarray:
         """Run a method of `Oddness` over the chunks of X."""

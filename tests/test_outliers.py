@@ -1,4 +1,5 @@
 import pickle
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -7,7 +8,9 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from skddm import DDMOutlierDetector
+from skddm import DDMOutlierDetector, _outliers
+from skddm._engine.oddness import Oddness
+from skddm._engine.problem import Problem
 
 NAN = np.nan
 QUICK = {"n_members": 1, "width": 8, "depth": 0, "max_iter": 1}
@@ -142,6 +145,29 @@ def test_fit_predict_finds_outliers_among_the_training_rows(rng):
     X[:10] = rng.choice([-5, 5], (10, 4)) + rng.normal(size=(10, 4))
     labels = DDMOutlierDetector(contamination=0.02, random_state=0).fit_predict(X)
     np.testing.assert_array_equal(np.flatnonzero(labels == -1), np.arange(10))
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize(("budget", "error"), [(0, 0.03), (1000, 0.03), (1e5, 0.001)])
+def test_a_contamination_scores_only_the_rows_it_has_time_for(
+    monkeypatch, budget, error
+):
+    scored, log_tails = [], Oddness.log_tails
+
+    def count(oddness, values, dtype):
+        scored.append(len(values))
+        return log_tails(oddness, values, dtype)
+
+    # On the threshold's clock, a row takes a second. Training has no deadline.
+    monkeypatch.setattr(Oddness, "log_tails", count)
+    monkeypatch.setattr(_outliers, "time", SimpleNamespace(time=lambda: sum(scored)))
+    monkeypatch.setattr(Problem, "deadline", lambda _, s: budget if s > 0.9 else None)
+    X = table(3000, 0)
+    X, weights = X[np.argsort(-np.abs(X[:, 0]))], np.arange(3000) % 10 > 0
+    detector = DDMOutlierDetector(**QUICK, contamination=0.1, random_state=0)
+    detector.fit(X, sample_weight=weights)
+    assert 0.9 * min(budget, 2700) <= sum(scored) <= budget
+    assert np.mean(detector.predict(X[weights]) == -1) == pytest.approx(0.1, abs=error)
 
 
 def test_weights_decide_what_is_usual(rng):
