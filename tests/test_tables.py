@@ -262,3 +262,9 @@ def test_nan_none_and_na_are_the_same_gap(ship):
     row = passengers(1, 3).astype(object)
     scores = {ship.score_samples(row.assign(age=gap))[0] for gap in (NAN, None, pd.NA)}
     assert len(scores) == 1
+
+
+@pytest.mark.parametrize("types", ["categorical", {0: "category"}])
+def test_a_categorical_column_type_points_to_categorical_features(types):
+    with pytest.raises(ValueError, match="list them in categorical_features"):
+        DDMDensity(column_types=types).fit(np.eye(3))

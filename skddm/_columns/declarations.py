@@ -96,6 +96,11 @@ def _column_type(schema: Schema, k: int, spec: Any) -> Declaration:
             if not np.isnan(atoms).any():
                 step = None if step is None else float(step)
                 return Declaration(typed=True, step=step, atoms=tuple(atoms))
+    if isinstance(spec, str) and spec.lower() in ("categorical", "category"):
+        raise ValueError(
+            f"column_types cannot be {spec!r}. To mark columns as categorical, list "
+            "them in categorical_features."
+        )
     raise ValueError(
         f"The entry of column_types for column {schema.names[k]!r} must be "
         '"continuous" or a dict with a positive "step", a list of "atoms" or both; '
