@@ -8,9 +8,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from sklearn import get_config
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 
+from ._columns import polars_as_pandas
 from ._engine.checks import Range, make_generator, one_of
 from ._engine.conditioning import draw_missing, expect_missing
 from ._engine.model import TableModel
@@ -37,7 +39,8 @@ class DDMImputer(OneToOneFeatureMixin, TransformerMixin, UnlabelledDDM):
         Equal rows get different draws, so a draw depends on the row's place in `X`.
     n_draws : int, default=64
         Candidates for each row with gaps. They are drawn from the learned
-        conditional and weighted by the joint density. Time grows in proportion.
+        conditional and, unless clusters replace the network, weighted by the joint
+        density. Time grows in proportion.
 
     Examples
     --------
@@ -85,7 +88,14 @@ class DDMImputer(OneToOneFeatureMixin, TransformerMixin, UnlabelledDDM):
                 expect_missing, model, seed=seed, n_draws=int(self.n_draws)
             )
             values = model.map(expect, table, self.n_jobs)
-        return model.schema.fill(table, values)
+        filled = model.schema.fill(table, values)
+        # scikit-learn would convert it through one array, and lose the dtypes.
+        return polars_as_pandas(filled) if self._output() == "pandas" else filled
+
+    def _output(self) -> str:
+        """Return the container asked for by `set_output`, or else globally."""
+        own = getattr(self, "_sklearn_output_config", {})
+        return own.get("transform", get_config()["transform_output"])
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -5,6 +5,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from scipy import stats
+from sklearn import clone, config_context
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
@@ -137,6 +138,36 @@ def test_a_polars_frame_is_filled_as_one(rng):
     assert filled.schema == frame.schema
     assert filled["sign"].to_list() == ["plus", "minus", "plus"]
     assert filled["x"][2] == pytest.approx(stats.halfnorm.mean(), abs=0.25)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_set_output_keeps_dtypes_between_libraries(people):
+    expected = people[:60].reset_index(drop=True).astype({"age": "int64"})
+    expected["born"] = expected["born"].dt.tz_localize("Asia/Tokyo")
+    expected["size"] = pd.Categorical(["S", "L"] * 30, ["S", "L"], ordered=True)
+    frame = pl.from_pandas(expected).cast({"size": pl.Enum(["S", "L"])})
+    imputer = clone(DDMImputer(**QUICK).set_output(transform="pandas"))
+    pd.testing.assert_frame_equal(imputer.fit_transform(frame), expected)
+    with config_context(transform_output="pandas"):
+        filled = DDMImputer(**QUICK).fit_transform(frame)
+    pd.testing.assert_frame_equal(filled, expected)
+    back = imputer.set_output(transform="polars").transform(expected)
+    assert back.drop("size").schema == frame.drop("size").schema
+
+
+def test_clusters_give_the_conditional_of_a_mixture(rng):
+    centres = np.array([[0, -6, 6], [2, 6, -6], [20, 0, 0], [-20, 6, 6]])
+    X = centres[np.arange(600) % 4] + gaussian(600, 0)
+    imputer = DDMImputer(random_state=0).fit(X)
+    assert imputer.n_clusters_ > 1
+    x = np.array([-21, -2, 1, 4, 20, 21])[:, None]
+    shares = stats.norm.pdf(x, centres[:, 0])
+    means = centres + (x - centres[:, 0])[..., None] * COVARIANCE[0]
+    truth = (shares[..., None] * means).sum(1) / shares.sum(1, keepdims=True)
+    rows = x * [1, NAN, NAN]
+    np.testing.assert_allclose(imputer.transform(rows), truth, atol=0.8)
+    drawn = variant(imputer, sample_posterior=True).transform(rows[[2] * 1000])
+    assert np.mean(drawn[:, 1] > 0) == pytest.approx(0.5, abs=0.08)
 
 
 def test_means_are_valid_values(rng):

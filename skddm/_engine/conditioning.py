@@ -2,7 +2,8 @@
 
 The conditionals are learned from a share of the rows, and agree with the joint
 only roughly. So each row gets a fixed number of candidates from them, weighted by
-the ratio of the joint to the density that they were drawn from.
+the ratio of the joint to the density that they were drawn from. Clusters learn
+nothing of their conditionals, which follow from Gaussians, so they need no weights.
 """
 
 from typing import NamedTuple
@@ -11,8 +12,10 @@ import numpy as np
 import torch
 from scipy.special import softmax
 from scipy.stats import qmc
+from torch import Tensor
 
-from .._core.data import GIVEN, SCORED, as_tensor, isolated, spans
+from .._core.clustered import Clustered
+from .._core.data import GIVEN, SCORED, Rows, as_tensor, isolated, spans, take
 from .._core.rules import Replay
 from .._core.sequential import Sequential
 from .limits import check_conditionals
@@ -39,6 +42,8 @@ def draw_missing(
     """Return a copy of ``known`` with a draw in place of each NaN."""
     check_conditionals(model.bijection, "given")
     result = np.array(known, order="C")
+    if isinstance(model.bijection, Clustered):
+        n_draws = 1
     for rows in _gappy_blocks(model, known, n_draws):
         uniforms = random.random((len(rows), n_draws, known.shape[1], 3))
         values, log_weights = _propose(model, known[rows], uniforms, torch.float32)
@@ -77,8 +82,11 @@ def _gappy_blocks(
     model: TableModel, known: np.ndarray, n_draws: int
 ) -> list[np.ndarray]:
     rows = np.flatnonzero(np.isnan(known).any(1))
-    size = max(1, model.bijection.chunk_size // n_draws)
-    size = min(size, model.bijection.sweep_size(patterned=True))
+    network = model.bijection
+    # The candidates of clusters pass through one cluster each.
+    drawer = network.inner if isinstance(network, Clustered) else network
+    size = max(1, drawer.chunk_size // n_draws)
+    size = min(size, network.chunk_size, network.sweep_size(patterned=True))
     return [rows[part] for part in spans(len(rows), size)]
 
 
@@ -96,14 +104,26 @@ def _propose(
             network.warps, as_tensor(uniforms.reshape(-1, shape[2], 3).T, device), dtype
         )
         rows = encode_rows(model.encoding, copies, device)[0]._replace(roles=roles)
-        positions = network.sweep(rows, model.snap, rule).T.cpu().numpy()
+        positions = _sweep(model, rows, rule, shape[1]).T.cpu().numpy()
         values = np.where(missing, model.encoding.decode(positions), copies)
+        if isinstance(network, Clustered):
+            return Candidates(values.reshape(shape), np.zeros(shape[:2]))
         rows = encode_rows(model.encoding, values, device)[0]
         joint = network.terms(rows, dtype).double().sum(0)
         proposal = network.terms(rows._replace(roles=roles), dtype).double().sum(0)
     return Candidates(
         values.reshape(shape), (joint - proposal).cpu().numpy().reshape(shape[:2])
     )
+
+
+def _sweep(model: TableModel, copies: Rows, rule: Replay, n_draws: int) -> Tensor:
+    """Fill runs of equal rows. The clusters are weighed once for each run."""
+    network = _network(model)
+    if not isinstance(network, Clustered):
+        return network.sweep(copies, model.snap, rule)
+    weights = network._first_weights(take(copies, slice(0, None, n_draws)), rule.dtype)
+    labels = rule.cluster(weights.repeat_interleave(n_draws, dim=1))
+    return network.inner.sweep(copies._replace(labels=labels), model.snap, rule)
 
 
 def _mean(model: TableModel, candidates: Candidates) -> np.ndarray:
