@@ -182,9 +182,9 @@ def polars_as_pandas(X: Any) -> Any:
     """Turn a polars frame into a pandas one, without pyarrow; pass anything else."""
     if not nw.dependencies.is_polars_dataframe(X):
         return X
-    pandas = Pandas()
-    columns = nw.from_native(X).iter_columns()
-    return pandas.frame(X.columns, [pandas.converted(series) for series in columns])
+    pandas, frame = Pandas(), nw.from_native(X, eager_only=True)
+    columns = [pandas.converted(frame.get_column(name)) for name in frame.columns]
+    return pandas.frame(frame.columns, columns)
 
 
 def library_of(frame: "nw.DataFrame[Any]") -> str:
