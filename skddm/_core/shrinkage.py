@@ -9,7 +9,11 @@ from .data import ABSENT
 from .gaussian import Gaussians, inverse_factor, leave_out
 
 _RIDGES = (1e-9, 1e-6, 1e-4, 1e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0, 3.0, 30.0)
-_POOLED_SHARES = (0.01, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0)
+_POOLED_SHARES = (1e-6, 1e-4, 1e-3, 0.01, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0)
+# From this ridge down, a smaller one is tried only while the last one gained.
+_SLIGHT = 0.01
+# Ridges are tried together while their tensors hold at most this many values.
+_TRIAL_CELLS = 2**16
 
 
 def fit_gaussians(
@@ -67,28 +71,32 @@ def _shrink(
     # A spread of rows is enough to compare the candidates.
     some = slice(None, None, max(1, len(shares) // 1000))
     centred, shares, pulls = centred[..., some], shares[some], pulls[some]
-    best: list[Tensor] = []
     # A handful of rows lie near a plane by chance, even when left out in turn.
     least = min(3 * math.exp(2 - len(shares)), ridges[-1])
-    for ridge in (ridge for ridge in ridges if ridge >= least):
+    allowed = scatter.new_tensor([ridge for ridge in ridges[::-1] if ridge >= least])
+    warps = torch.arange(len(scatter), device=scatter.device)
+    step = max(1, _TRIAL_CELLS // max(centred.numel(), scatter.numel()))
+    best: list[Tensor] = []
+    for ridge in allowed.view(-1, 1, 1, 1).split(step):
         covariance = (scatter + ridge * target[0]) / (1 + ridge)
         whitener = inverse_factor(covariance)
-        diagonal = whitener.diagonal(dim1=1, dim2=2)
+        diagonal = whitener.diagonal(dim1=2, dim2=3)
         influence = (1 / total + ridge * target[1]) / (1 + ridge)
-        influence = influence.expand(len(scatter), 1, 1)
-        errors = leave_out(
-            whitener @ centred, influence * shares, pulls, None
-        ).square_()
+        influence = influence.expand(-1, len(scatter), 1, 1)
+        white = (whitener @ centred).flatten(0, 1)
+        errors = leave_out(white, influence.flatten(0, 1) * shares, pulls, None)
+        errors = (errors.square_() @ shares).view_as(diagonal)
         # One pseudo-row of unit error keeps constant and copied columns finite.
-        variance = (errors @ shares + 1) / (shares.sum() + 1) + blur * diagonal**2
+        variance = (errors + 1) / (shares.sum() + 1) + blur * diagonal**2
         spread = variance.sqrt()[..., None]
-        score = (diagonal[..., None] / spread).log().sum(1, keepdim=True)
-        trial = [score, covariance, whitener, influence, spread]
+        score = (diagonal[..., None] / spread).log().sum(2, keepdim=True)
+        chosen = score.nan_to_num(-math.inf).argmax(0).flatten(), warps
+        trial = [t[chosen] for t in (score, covariance, whitener, influence, spread)]
         best = best or trial
-        best = [
-            torch.where(score > best[0], *pair)
-            for pair in zip(trial, best, strict=True)
-        ]
+        better = trial[0] >= best[0]
+        best = [torch.where(better, *pair) for pair in zip(trial, best, strict=True)]
+        if ridge.min() <= _SLIGHT and not better.any():
+            break
     return tuple(best[1:])
 
 
