@@ -11,21 +11,24 @@ import torch
 from torch import Tensor
 
 from . import mixture
-from .autoregressive import Autoregressive
+from .autoregressive import Autoregressive, Batch
 from .bijection import Bijection
 from .data import ABSENT, GIVEN, SCORED, Axes, Rows, Snap, take
 from .features import Warped, cell_targets, open_ends, warp_cells
 from .gaussian import Conditional
+from .network import Dropout, Parameters
 from .rules import Choose, Invert, Rule
+from .sequential import Sequential
 
 _CLUSTERS = "clusters."
 
 
-class Clustered(Autoregressive):
+class Clustered(Sequential):
     """Numeric columns as a mixture of the classes of an untrained `Autoregressive`.
 
     It answers in place of a trained network that it beat on held-out rows. The
-    network stays underneath, so that its training can resume.
+    network is kept, so that its training can resume: the parameters, `prepare` and
+    `member_terms` are the network's.
     """
 
     def __init__(
@@ -41,7 +44,13 @@ class Clustered(Autoregressive):
             if name.startswith(_CLUSTERS)
         }
         self.inner = Autoregressive(settings["clusters"], own, device)
-        # The rules of a sweep must undo the clusters' warps, not the network's.
+        self._network = Autoregressive(
+            {k: v for k, v in settings.items() if k != "clusters"}
+            | {"bijection": "autoregressive"},
+            {k: v for k, v in arrays.items() if not k.startswith(_CLUSTERS)},
+            device,
+        )
+        self.row_size = self._network.row_size
         self.warps, totals = self.inner.warps, self.inner.gaussians.total
         self._log_priors = (totals / totals.sum()).log()[:, None]
         self.n_clusters = self.inner.n_classes
@@ -56,12 +65,32 @@ class Clustered(Autoregressive):
         own = {_CLUSTERS + name: group for name, group in clusters.arrays.items()}
         return cls(settings, network.arrays | own, network.device)
 
+    @classmethod
+    def start(
+        cls,
+        settings: dict[str, Any],
+        axes: Axes,
+        rows: Rows,
+        memberships: Tensor,
+        seeds: list[int],
+    ) -> Self:
+        raise NotImplementedError("Clusters join a trained network: use Clustered.of.")
+
     def resumed(self) -> Autoregressive:
-        settings = {k: v for k, v in self.settings.items() if k != "clusters"}
-        arrays = {k: v for k, v in self.arrays.items() if not k.startswith(_CLUSTERS)}
-        return Autoregressive(
-            settings | {"bijection": "autoregressive"}, arrays, self.device
-        )
+        return self._network.with_parameters(self.arrays["parameters"])
+
+    def prepare(
+        self, rows: Rows, dtype: torch.dtype, own: Tensor | None = None
+    ) -> Batch:
+        return self._network.prepare(rows, dtype, own)
+
+    def member_terms(
+        self, parameters: Parameters, batch: Batch, dropout: Dropout | None = None
+    ) -> Tensor:
+        return self._network.member_terms(parameters, batch, dropout)
+
+    def rough_scores(self, rows: Rows) -> Tensor:
+        return self._network.rough_scores(rows)
 
     def _in_every_cluster(self, rows: Rows) -> Rows:
         index = torch.arange(self.n_clusters * rows.size, device=self.device)
