@@ -1,14 +1,18 @@
 """Tables on which a mixture of Gaussian starts replaces the network."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 from sklearn.datasets import make_blobs
+from sklearn.mixture import GaussianMixture
 
 from skddm import DDMDensity
+from skddm._engine.partition import Partition
 
 CENTRES = 4 * np.random.default_rng(1).normal(size=(4, 5))
 ROOTS = np.random.default_rng(2).normal(size=(4, 5, 5)) / 2
@@ -86,3 +90,52 @@ def test_a_few_more_rows_do_not_lose_the_clusters(model, rng, method, n):
     fresh, warm = blobs(rng, 1000), pickle.loads(pickle.dumps(model))
     getattr(warm.set_params(warm_start=True), method)(blobs(rng, n))
     assert warm.score(fresh) > model.score(fresh) - 0.01
+
+
+def test_thin_clusters_tie_with_the_true_family(rng):
+    roots = ROOTS * [1, 1, 1, 0.1, 0.003]
+    z = rng.integers(4, size=4000)
+    X = CENTRES[z] + np.einsum("nij,nj->ni", roots[z], rng.normal(size=(4000, 5)))
+    peer = GaussianMixture(4, reg_covar=1e-9, means_init=CENTRES, random_state=0)
+    model = DDMDensity(random_state=0).fit(X[:1000])
+    assert model.score(X[1000:]) > peer.fit(X[:1000]).score(X[1000:]) - 5 * 0.01
+
+
+def test_copied_and_constant_columns_do_not_hide_clusters(rng):
+    X = blobs(rng, 2600)
+    X = np.c_[X, X[:, 0] - X[:, 1], np.ones(len(X))]
+    model = DDMDensity(random_state=0).fit(X[:600])
+    marginal = model.score(X[600:] * [1, 1, 1, 1, 1, np.nan, np.nan])
+    assert truth(X[600:], [0, 1, 2, 3, 4]).mean() - marginal < 0.3
+
+
+def test_a_partition_scores_a_row_as_a_refit_without_it_would(rng):
+    points = rng.normal(size=(40, 3)) * [1, 2, 0.1]
+    shares = rng.dirichlet([0.5, 0.5], size=40).T
+    fit = Partition.fit(points, shares)
+    scatters = [np.cov(points.T, aweights=w, ddof=0) * w.sum() for w in shares]
+    pooled = sum(scatters) / 40
+    pooled += np.diag(pooled.diagonal()) * (3 / 40) ** 2
+    joint = []
+    for w, pseudo in zip(shares[:, 1:], fit.pseudo_rows[:, 0], strict=True):
+        scatter = np.cov(points[1:].T, aweights=w, ddof=0) * w.sum()
+        covariance = (scatter + pseudo * pooled) / (w.sum() + pseudo)
+        normal = stats.multivariate_normal(w @ points[1:] / w.sum(), covariance)
+        joint.append(np.log(w.sum()) + normal.logpdf(points[0]))
+    posterior, score = fit.assign(points[:1], shares[:, :1])
+    assert_allclose(posterior[:, 0], special.softmax(joint), atol=1e-5)
+    constant = 1.5 * np.log(2 * np.pi)
+    assert score - constant == pytest.approx(special.logsumexp(joint), abs=1e-5)
+
+
+def test_members_stay_those_of_the_network_when_clusters_come_from_other_rows(
+    model, rng
+):
+    other = DDMDensity(random_state=0).fit(2 * blobs(rng, 300))._model.bijection
+    network = model._model.bijection.resumed()
+    paired = type(other).of(network, other.inner)
+    X = blobs(rng, 20)
+    assert_array_equal(
+        replace(model._model, bijection=paired).member_scores(X, torch.float64),
+        replace(model._model, bijection=network).member_scores(X, torch.float64),
+    )

@@ -11,13 +11,12 @@ from dataclasses import replace
 import numpy as np
 import torch
 from scipy.special import logsumexp
-from sklearn.mixture import GaussianMixture
 
 from .._core.autoregressive import Autoregressive
 from .._core.batches import TRACE, TRAIN, VALIDATE
 from .._core.bijection import Bijection
 from .._core.clustered import Clustered
-from .._core.data import isolated
+from .._core.data import as_tensor, isolated
 from .._core.gaussian import WIDE
 from .._core.shrinkage import fill_gaps
 from .._core.stopping import clearly_positive
@@ -25,12 +24,15 @@ from .._core.warp import LINEAR
 from .history import History
 from .model import TableModel
 from .ownership import resample
+from .partition import Partition, find_partition
 from .problem import Problem
 
 _SIZES = (2, 3, 4, 6, 8, 12, 16, 24, 32)
 _ROWS_PER_CLUSTER = 8
 _MAX_ROWS, _EM_ROWS, _JUDGED_ROWS = 20_000, 2500, 1000
 _TIME_SHARE = 0.1
+# Clusters are slower to score, so they must lead by this, in nats a column.
+_MARGIN = 0.005
 # The start alone: one member, with a network too small to cost anything.
 _IDLE = {"n_members": 1, "width": 2, "depth": 0, "n_logistics": 3}
 
@@ -82,18 +84,17 @@ def _wins(
     if len(held) < _ROWS_PER_CLUSTER:
         return incumbent
     folds = problem.data.folds[held]
-    by_member = _scores(problem, model, held, None, problem.data.own[held])
-    gains = (
-        scores - by_member[np.arange(len(held)), np.where(folds == VALIDATE, 0, folds)]
-    )
-    # A member alone trails the average of members by about this, in nats a column.
-    margin = min(0.04, 0.005 + 15 / problem.shape.n_rows) * problem.shape.n_columns
-    gains = np.nan_to_num(gains) - margin
-    return (
-        not clearly_positive(-gains, shares)
-        if incumbent
-        else clearly_positive(gains, shares)
-    )
+    cells = _scores(problem, model, held, None, problem.data.own[held])
+    alone = cells[np.arange(len(held)), np.where(folds == VALIDATE, 0, folds)].sum(1)
+    together = (logsumexp(cells, 1) - np.log(cells.shape[1])).sum(1)
+    # A row's own member trails the average of members. The others trained on the
+    # row, so about a third of the average's lead would remain on a fresh one.
+    network = alone + np.where(folds == VALIDATE, 1, 1 / 3) * (together - alone)
+    gains = np.nan_to_num(scores - network)
+    if incumbent:
+        return not clearly_positive(-gains, shares)
+    worthwhile = shares @ gains > _MARGIN * problem.shape.n_columns
+    return bool(worthwhile) and clearly_positive(gains, shares)
 
 
 def _scores(
@@ -106,14 +107,15 @@ def _scores(
     with isolated(model.bijection.device):
         return model.member_scores(
             problem.source.values(rows), torch.float32, label, own
-        ).sum(2)
+        )
 
 
 def _clusters(
     problem: Problem, start: TableModel, held: np.ndarray, max_clusters: int
 ) -> list[tuple[Bijection, np.ndarray]]:
     """Return new clusters and their scores of ``held``, if the table suits any."""
-    network, data, (n_rows, n_columns) = start.bijection, problem.data, problem.shape
+    network, data = start.bijection.resumed(), problem.data
+    n_rows, n_columns = problem.shape
     suitable = (
         n_rows <= _MAX_ROWS and n_columns <= WIDE and len(held) >= _ROWS_PER_CLUSTER
     )
@@ -125,7 +127,12 @@ def _clusters(
     index = np.r_[np.arange(n_rows), held[held >= n_rows]]
     with isolated(network.device):
         rows = problem.source(index)
-        x = network.warp(rows).centre[LINEAR, None]
+        warped = network.warp(rows)
+        x = warped.centre[LINEAR, None]
+        if warped.half is not None:
+            # Spread over its interval, a tie cannot draw a cluster onto itself.
+            noise = np.random.default_rng(0).uniform(-1, 1, x.shape)
+            x = x + warped.half[LINEAR].clamp(max=1) * as_tensor(noise, network.device)
         if rows.roles is not None:
             x = fill_gaps(x, rows.roles, torch.ones_like(x[0, 0]))
     points, judged = x[0].T.cpu().numpy().clip(-10, 10), np.searchsorted(index, held)
@@ -136,7 +143,7 @@ def _clusters(
     own = np.r_[problem.own_by_class(shares[:n_rows]), 0 * shares[n_rows:]][judged]
     priors = np.average(shares[:n_rows], axis=0, weights=data.weights[:n_rows])
     scores = [
-        _scores(problem, clusters, held, k, weights + TRACE)[:, 0]
+        _scores(problem, clusters, held, k, weights + TRACE)[:, 0].sum(1)
         for k, weights in enumerate(own.T)
     ]
     return [(clusters.bijection, logsumexp(np.transpose(scores) + np.log(priors), 1))]
@@ -154,21 +161,27 @@ def _responsibilities(
     )
     most = min(max_clusters, len(np.unique(sample, axis=0)) // _ROWS_PER_CLUSTER)
     seed, deadline = int(problem.random.integers(2**31)), problem.deadline(_TIME_SHARE)
-    fits: list[GaussianMixture] = []
+    if most < _SIZES[0]:
+        return None
+    # A column that the earlier ones determine tells no cluster from another.
+    residuals = np.linalg.qr(sample - sample.mean(0), mode="r").diagonal()
+    free = np.flatnonzero(residuals**2 > 1e-10 * len(sample))
+    if not len(free):
+        return None
+    sample, points = sample[:, free], points[:, free]
+    fits: list[Partition] = []
     scores: list[float] = []
     for size in (size for size in _SIZES if size <= most):
         late = deadline is not None and time.time() > deadline
         if late or (scores and np.argmax(scores) < len(scores) - 2):
             break
-        fits.append(
-            GaussianMixture(size, tol=1e-2, reg_covar=1e-2, random_state=seed).fit(
-                sample
-            )
-        )
-        scores.append(fits[-1].score(points[judged]))
+        fit, left_out = find_partition(sample, size, seed)
+        fits.append(fit)
+        # Left-out rows steady the judged ones, but alone they favour many clusters.
+        scores.append(fit.assign(points[judged])[1] + left_out / 2)
     if not fits:
         return None
-    shares = fits[np.argmax(scores)].predict_proba(points)
+    shares = fits[np.argmax(scores)].assign(points)[0].T
     # A lone row is no cluster: left out, it would leave nothing.
     shares = shares[:, shares[: problem.shape.n_rows].sum(0) > 1.5] + 1e-12
     return shares / shares.sum(1, keepdims=True) if shares.shape[1] > 1 else None
