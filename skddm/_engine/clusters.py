@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from scipy.linalg import qr
 from scipy.special import logsumexp
 
 from .._core.autoregressive import Autoregressive
@@ -164,7 +165,7 @@ def _responsibilities(
     if most < _SIZES[0]:
         return None
     # A column that the earlier ones determine tells no cluster from another.
-    residuals = np.linalg.qr(sample - sample.mean(0), mode="r").diagonal()
+    residuals = qr(sample - sample.mean(0), mode="r")[0].diagonal()
     free = np.flatnonzero(residuals**2 > 1e-10 * len(sample))
     if not len(free):
         return None
