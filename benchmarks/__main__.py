@@ -14,6 +14,7 @@ from benchmarks._timing import limit_threads
 
 TASKS = (
     "density",
+    "generalisation",
     "classification",
     "semi",
     "clustering",

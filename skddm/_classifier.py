@@ -11,12 +11,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from ._engine import defaults
 from ._engine.checks import WEIGHT, Range
+from ._engine.held_out import HeldOut, draw_held_out
 from ._engine.history import History, mean_history
 from ._engine.joint import ConditionalDDM, log_posterior
 from ._engine.labels import check_labels, check_priors, label_codes
 from ._engine.model import TableModel
 from ._engine.orders import column_orders, log_mean, sample_orders
-from ._engine.ownership import HeldOut, Ownership, draw_held_out
+from ._engine.ownership import Ownership
 from ._engine.problem import Problem
 from ._engine.temperature import Calibration, held_out_calibration, training_temperature
 

@@ -16,9 +16,9 @@ from ._engine.base import BaseDDM
 from ._engine.checks import COUNT, Range, one_of
 from ._engine.conditioning import draw_missing
 from ._engine.folds import column_hashes
+from ._engine.held_out import HeldOut, draw_held_out, resample
 from ._engine.model import TableModel
 from ._engine.oddness import Oddness
-from ._engine.ownership import HeldOut, draw_held_out, resample
 from ._engine.problem import Problem
 
 _AUTO_LEVEL = 0.05

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .bijection import Bijection
-from .data import GIVEN, Rows, as_tensor, take
+from .data import GIVEN, Rows, as_tensor
 from .masking import split_columns
 
 #: The fold of a row that every member trains on, and of one that none does.
@@ -16,7 +16,6 @@ TRAIN, VALIDATE = -1, -2
 #: A row's ``own`` weight in a rival class, relative to that in its class. It is
 #: not zero, since the row did shape the warps, which all classes share.
 TRACE = 1e-12
-_N_RIVALS = 2
 # Hiding a few cells of a row keeps the foreign-class term from memorising it.
 _LIGHT_MASKS = 0.85
 
@@ -75,8 +74,13 @@ class Block(NamedTuple):
         return 1 if self.contest is None else self.contest.log_priors.shape[1]
 
     def part(self, rows: slice) -> "Block":
-        copies, contest = self.copies, self.contest
-        batch = take(self.batch, slice(rows.start * copies, rows.stop * copies))
+        def cut(x: Tensor) -> Tensor:
+            # A bijection may hold a tensor once for all copies of a row.
+            each = x.shape[-1] // len(self.folds)
+            return x[..., rows.start * each : rows.stop * each]
+
+        contest = self.contest
+        batch = self.batch._make(None if x is None else cut(x) for x in self.batch)
         if contest is not None:
             contest = contest._replace(
                 log_priors=contest.log_priors[rows], weights=contest.weights[rows]
@@ -94,7 +98,7 @@ class Batches:
         self._edges = np.cumsum(data.weights * (data.folds != VALIDATE), dtype=float)
         self.copies = 1
         if data.foreign is not None and data.labels is not None:
-            self.copies += min(_N_RIVALS, model.n_classes - 1)
+            self.copies += min(model.n_rivals, model.n_classes - 1)
             if data.labels.ndim == 1:
                 counts = np.bincount(data.labels, data.weights, model.n_classes)
             else:
@@ -121,23 +125,22 @@ class Batches:
                 rows, mask_fraction, model.n_classes, self._random, light
             )
         folds = as_tensor(data.folds[index], model.device)
-        contest = None
-        if self.copies > 1:
-            labels = self._with_rivals(rows)
-            contest = self._contest(index, rows, labels)
-            copies = torch.arange(len(index), device=model.device)
-            rows = take(rows, copies.repeat_interleave(self.copies))
-            rows = rows._replace(labels=labels.flatten())
-        batch = model.prepare(rows, torch.float32, self._own(index, rows.labels))
-        return Block(batch, folds, contest)
+        if self.copies == 1:
+            own = self._own(index, rows.labels)[:, 0]
+            return Block(model.prepare(rows, torch.float32, own), folds, None)
+        labels = self._with_rivals(rows)
+        batch = model.prepare_copies(
+            rows, labels, torch.float32, self._own(index, labels)
+        )
+        return Block(batch, folds, self._contest(index, rows, labels))
 
     def _own(self, index: np.ndarray, labels: Tensor | None) -> Tensor:
         """Return the weight that each copy of a row had in its class's start."""
         own = as_tensor(self._data.own[index], self._model.device)
         if own.ndim == 2 and labels is not None:
-            return own.gather(1, labels.view(len(own), -1)).flatten()
+            return own.gather(1, labels.view(len(own), -1))
         rivals = (own * TRACE)[:, None].expand(-1, self.copies - 1)
-        return torch.cat([own[:, None], rivals], 1).flatten()
+        return torch.cat([own[:, None], rivals], 1)
 
     def _contest(self, index: np.ndarray, rows: Rows, labels: Tensor) -> Contest:
         assert self._data.foreign is not None

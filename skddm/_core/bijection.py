@@ -3,13 +3,14 @@
 import copy
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .data import Axes, Rows, Snap, as_tensor
+from .data import Axes, Rows, Snap, as_tensor, spans, take
 from .network import Dropout, Parameters
 
 
@@ -30,6 +31,8 @@ class Bijection(ABC):
 
     #: Whether it takes categories, absent cells and given cells.
     conditions: ClassVar[bool]
+    #: The most rival classes that the foreign-class term scores a row in.
+    n_rivals: ClassVar[int] = 2
     #: Rows that one pass should take, so that its tensors stay in cache.
     chunk_size: int
     #: The number of values that `prepare` makes of one row.
@@ -88,6 +91,19 @@ class Bijection(ABC):
         the row as if it had been left out.
         """
 
+    def prepare_copies(
+        self, rows: Rows, labels: Tensor, dtype: torch.dtype, own: Tensor | None = None
+    ) -> Any:
+        """`prepare` each row in several classes, one after another.
+
+        ``labels`` and ``own`` have shape (rows, copies).
+        """
+        index = torch.arange(rows.size, device=self.device)
+        copies = take(rows, index.repeat_interleave(labels.shape[1]))
+        if self.n_classes > 1:
+            copies = copies._replace(labels=labels.flatten())
+        return self.prepare(copies, dtype, None if own is None else own.flatten())
+
     @abstractmethod
     def member_terms(
         self, parameters: Parameters, batch: Any, dropout: Dropout | None = None
@@ -133,8 +149,32 @@ class Bijection(ABC):
 
     def terms(self, rows: Rows, dtype: torch.dtype) -> Tensor:
         """Average the members in each conditional, to shape (columns, rows)."""
-        terms = self.member_terms(self.parameters(dtype), self.prepare(rows, dtype))
-        return terms.logsumexp(0) - math.log(self.n_members)
+        batch = self.prepare(rows, dtype)
+        return averaged(self.member_terms(self.parameters(dtype), batch))
+
+    def class_terms(
+        self, rows: Rows, dtype: torch.dtype, own: Tensor | None = None
+    ) -> Iterator[Tensor]:
+        """Yield `member_terms` in all classes, as (members, columns, rows, a few).
+
+        ``own`` has shape (rows, classes).
+        """
+        classes = torch.arange(self.n_classes, device=self.device).expand(rows.size, -1)
+        for part in spans(self.n_classes, self.copies_at_once(rows.size)):
+            batch = self.prepare_copies(
+                rows, classes[:, part], dtype, None if own is None else own[:, part]
+            )
+            terms = self.member_terms(self.parameters(dtype), batch)
+            yield terms.unflatten(2, (rows.size, -1))
+
+    def copies_at_once(self, n_rows: int) -> int:
+        """Return in how many classes one pass should take this many rows."""
+        return max(1, self.chunk_size // n_rows)
+
+
+def averaged(terms: Tensor) -> Tensor:
+    """Average the densities of the members, which are the first dimension."""
+    return terms[0] if len(terms) == 1 else terms.logsumexp(0) - math.log(len(terms))
 
 
 def to_arrays(tensors: dict[str, Tensor]) -> dict[str, np.ndarray]:

@@ -99,7 +99,7 @@ class Clustered(Sequential):
     def _by_cluster(self, x: Tensor) -> Tensor:
         return x.unflatten(-1, (self.n_clusters, -1))
 
-    def _first_weights(self, rows: Rows, dtype: torch.dtype) -> Tensor:
+    def first_weights(self, rows: Rows, dtype: torch.dtype) -> Tensor:
         """Return each cluster's log joint with the given cells, (clusters, rows)."""
         weights = self._log_priors.expand(-1, rows.size)
         if rows.roles is None or not (rows.roles == GIVEN).any():
@@ -111,7 +111,7 @@ class Clustered(Sequential):
     def _joints(self, rows: Rows, dtype: torch.dtype) -> Tensor:
         """Return the log joint with the first 0, 1, ... columns, for each cluster."""
         terms = self._by_cluster(self.inner.terms(self._in_every_cluster(rows), dtype))
-        return torch.cat([self._first_weights(rows, dtype)[None], terms]).cumsum(0)
+        return torch.cat([self.first_weights(rows, dtype)[None], terms]).cumsum(0)
 
     def terms(self, rows: Rows, dtype: torch.dtype) -> Tensor:
         return self._joints(rows, dtype).logsumexp(1).diff(dim=0)
@@ -131,12 +131,12 @@ class Clustered(Sequential):
 
     def sweep(self, rows: Rows, snap: Snap, rule: Rule) -> Tensor:
         assert isinstance(rule, Choose)
-        labels = rule.cluster(self._first_weights(rows, rule.dtype))
+        labels = rule.cluster(self.first_weights(rows, rule.dtype))
         return self.inner.sweep(rows._replace(labels=labels), snap, rule)
 
     def from_logits(self, logits: Tensor, rows: Rows, snap: Snap) -> Tensor:
         rule = _InvertClusters(
-            self, logits, self._first_weights(rows, torch.float64), rows, snap
+            self, logits, self.first_weights(rows, torch.float64), rows, snap
         )
         return self.inner.sweep(self._in_every_cluster(rows), snap, rule)[
             :, : rows.size

@@ -1,114 +1,174 @@
 """A causal residual network whose weights are shared over an image's positions.
 
-Activations have shape (positions + 1, rows, units). The extra position is zero,
-and stands for every neighbour outside the image.
+Positions run over lines, then columns, then channels. Activations have shape
+(images, lines, columns * channels, units).
 """
 
-import itertools
 import math
+from dataclasses import dataclass
+from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import linear, pad, silu
+from torch.nn.functional import conv2d, linear, pad, silu
 
-from .data import as_tensor
 from .network import Dropout, Parameters
 
+#: A position, as its line and its place in the line.
+Place = tuple[int, int]
 # The first layer reads the earlier values within this many pixels.
 _RADIUS = 2
-# Later layers read the position itself and these, at growing distances.
-_TAPS = ((0, -1), (-1, -1), (-1, 0), (-1, 1))
+# Each later layer reads the neighbours at one of these distances.
+_STEPS = (1, 1, 2, 4)
+
+
+class _Window(NamedTuple):
+    """The taps of a layer: ``up`` lines above and ``side`` places to either side.
+
+    They are ``step`` apart, and end with the position itself or just before it.
+    """
+
+    up: int
+    side: int
+    step: tuple[int, int]
+    itself: bool
+
+    @property
+    def n_taps(self) -> int:
+        return self.up * (2 * self.side + 1) + self.side + self.itself
+
+    def padded(self, x: Tensor) -> Tensor:
+        side = self.side * self.step[1]
+        return pad(x, (0, 0, side, side, self.up * self.step[0], 0))
+
+    def around(self, padded: Tensor, at: Place) -> Tensor:
+        """Return the part of a padded image that one position reads."""
+        height, width = self.up * self.step[0], 2 * self.side * self.step[1]
+        return padded[:, at[0] : at[0] + height + 1, at[1] : at[1] + width + 1]
+
+    def convolve(self, padded: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        later = (self.side + 1 - self.itself) * padded.shape[-1]
+        shape = (len(weight), self.up + 1, 2 * self.side + 1, -1)
+        kernel = pad(weight, (0, later)).view(shape).permute(0, 3, 1, 2)
+        image = padded.permute(0, 3, 1, 2)
+        return conv2d(image, kernel, bias, dilation=self.step).permute(0, 2, 3, 1)
+
+
+@dataclass
+class Memory:
+    """What a sweep carries from earlier positions to the one that it is ``at``."""
+
+    #: The padded input of each layer.
+    layers: list[Tensor]
+    #: What the lines above tell the present one.
+    above: Tensor
+    at: Place = (0, 0)
 
 
 class LocalNetwork:
     """The shape of the network; its parameters, of one member, are passed in.
 
-    Positions run over rows, then columns, then channels.
+    Convolutions read the neighbourhood, one layer also reads the means of whole
+    lines above, and a gated layer ends each position.
     """
 
     def __init__(
-        self,
-        shape: tuple[int, int, int],
-        sizes: tuple[int, int, int, int],
-        depth: int,
-        device: torch.device,
+        self, shape: tuple[int, int, int], n_features: int, width: int, depth: int
     ) -> None:
-        self._shape, self.depth, self.n_positions = shape, depth, math.prod(shape)
-        self._n_features, self.width, self._n_outputs, self._n_classes = sizes
-        reach = (_RADIUS + 1) * shape[2] - 1
-        window = itertools.product(range(-_RADIUS, 1), range(-reach, reach + 1))
-        offsets = [[offset for offset in window if offset < (0, 0)]]
-        for layer in range(depth):
-            step = (1, 2, 4)[layer % 3]
-            offsets.append([(step * y, step * x * shape[2]) for y, x in _TAPS])
-        self._taps = [as_tensor(self._neighbours(o), device) for o in offsets]
+        self.grid = (shape[0], shape[1] * shape[2])
+        self._n_features, self._width = n_features, width
+        self._first = _Window(_RADIUS, (_RADIUS + 1) * shape[2] - 1, (1, 1), False)
+        steps = [_STEPS[layer % len(_STEPS)] for layer in range(depth)]
+        self._later = [_Window(1, 1, (s, s * shape[2]), True) for s in steps]
+        self._summarised = min(1, depth - 1)
 
-    def _neighbours(self, offsets: list[tuple[int, int]]) -> np.ndarray:
-        """Return the position at each offset from each position."""
-        line = self._shape[1] * self._shape[2]
-        places = np.array(np.divmod(np.arange(self.n_positions), line))
-        y, x = places[:, None] + np.array(offsets).T[..., None]
-        return np.where(
-            (y >= 0) & (x >= 0) & (x < line), y * line + x, self.n_positions
-        )
-
-    def initial(self, generator: torch.Generator) -> Parameters:
+    def initial(self, generator: torch.Generator, n_outputs: int) -> Parameters:
         """Draw parameters under which every output is zero."""
-        width, window = self.width, len(self._taps[0]) * self._n_features
+        width, window = self._width, self._first.n_taps * self._n_features
         shapes = {
             "input_weight": (width, window, 1.0),
-            "position": (self.n_positions, width, 0.0),
-            "label": (self._n_classes, width, 1.0),
-            **{
-                f"{i}_weight": (width, (1 + len(_TAPS)) * width, 0.5)
-                for i in range(self.depth)
-            },
-            **{f"{i}_bias": (1, width, 0.5) for i in range(self.depth)},
-            "output_weight": (self._n_outputs, width, 0.0),
-            "skip_weight": (self._n_outputs, window, 0.0),
-            "output_bias": (1, self._n_outputs, 0.0),
+            "position": (math.prod(self.grid), width, 0.0),
+            "above_weight": (width, 2 * width, 0.5),
+            "gate_weight": (width, width, 1.0),
+            "gated_weight": (width, width, 1.0),
+            "last_weight": (width, width, 0.5),
+            "skip_weight": (n_outputs, window, 0.0),
+            "output_weight": (n_outputs, width, 0.0),
+            "output_bias": (1, n_outputs, 0.0),
         }
+        for layer, taps in enumerate(self._later):
+            shapes[f"{layer}_weight"] = (width, taps.n_taps * width, 0.5)
+            shapes[f"{layer}_bias"] = (1, width, 0.5)
         return {
             name: torch.randn((1, m, n), generator=generator, dtype=torch.float32)
             * (gain / math.sqrt(n))
             for name, (m, n, gain) in shapes.items()
         }
 
+    def memory(self, features: Tensor, precision: torch.dtype) -> Memory:
+        blank = features.new_zeros((*features.shape[:3], self._width), dtype=precision)
+        later = (window.padded(blank) for window in self._later)
+        return Memory([self._first.padded(features), *later], blank[:, :1, :1])
+
+    def features_at(self, memory: Memory) -> Tensor:
+        """Return a view of the present position's features, as (images, features)."""
+        return self._first.around(memory.layers[0], memory.at)[:, -1, self._first.side]
+
     def __call__(
         self,
         parameters: Parameters,
-        features: Tensor,
-        labels: Tensor | None,
+        inputs: Tensor | Memory,
+        precision: torch.dtype,
         dropout: Dropout | None = None,
-        at: slice = slice(None),
-        memory: Tensor | None = None,
-    ) -> Tensor:
-        """Return the outputs at some positions, as (positions, outputs, rows).
+    ) -> tuple[Tensor, Tensor]:
+        """Return the outputs and the last units, each as (images, positions, size).
 
-        ``memory``, of shape (depth, positions + 1, rows, width), carries the
-        units of earlier positions to later ones.
+        ``inputs`` are the features of whole images, or the memory of a sweep. The
+        units are computed in ``precision``, and the linear path around them in
+        that of the inputs.
         """
-        p = {name: value[0] for name, value in parameters.items()}
-        window = features[self._taps[0][:, at].T].transpose(1, 2).flatten(2)
-        shift = p["label"] if labels is None else p["label"][labels]
-        state = (
-            linear(window, p["input_weight"]).add_(p["position"][at, None]).add_(shift)
-        )
-        for layer, taps in enumerate(self._taps[1:]):
+        p = {name: value[0].to(precision) for name, value in parameters.items()}
+        position = p["position"].view(*self.grid, -1)
+        if isinstance(inputs, Memory):
+            memory, position = inputs, position[inputs.at]
+            features = self._first.around(inputs.layers[0], inputs.at)
+        else:
+            memory, features = None, self._first.padded(inputs)
+        state = self._first.convolve(features.to(precision), p["input_weight"], None)
+        state = state + position
+        for layer in range(len(self._later)):
             active = silu(state)
             active = active if dropout is None else dropout(active[None])[0]
-            if memory is None:
-                known = pad(active, (0, 0, 0, 0, 0, 1))
-            else:
-                known = memory[layer]
-                known[:-1][at] = active
-            total = (state + p[f"{layer}_bias"]).flatten(0, 1)
-            reads = [active, *(known.index_select(0, tap[at]) for tap in taps)]
-            for read, weight in zip(
-                reads, p[f"{layer}_weight"].split(self.width, 1), strict=True
-            ):
-                total = total.addmm_(read.flatten(0, 1), weight.T)
-            state = total.view_as(state)
-        outputs = linear(silu(state), p["output_weight"], p["output_bias"][0])
-        return (outputs + linear(window, p["skip_weight"])).mT.contiguous()
+            state = state + self._layer(layer, p, active, memory)
+        state = state.flatten(1, 2)
+        gated = silu(linear(state, p["gate_weight"])) * linear(state, p["gated_weight"])
+        units = silu(state + linear(gated, p["last_weight"]))
+        weight, bias = parameters["skip_weight"][0], parameters["output_bias"][0, 0]
+        skip = self._first.convolve(features, weight, bias).flatten(1, 2)
+        return skip + linear(units, p["output_weight"]), units
+
+    def _layer(
+        self, layer: int, p: Parameters, active: Tensor, memory: Memory | None
+    ) -> Tensor:
+        window = self._later[layer]
+        if memory is None:
+            known = window.padded(active)
+        else:
+            known = window.around(memory.layers[layer + 1], memory.at)
+            known[:, -1, window.step[1]] = active[:, 0, 0]
+        result = window.convolve(known, p[f"{layer}_weight"], p[f"{layer}_bias"][0])
+        if layer != self._summarised:
+            return result
+        if memory is None:
+            return result + self._above(known, p)
+        line, place = memory.at
+        if not place:
+            memory.above = self._above(memory.layers[layer + 1], p)[:, line, None]
+        return result + memory.above
+
+    def _above(self, padded: Tensor, p: Parameters) -> Tensor:
+        """Summarise, for each line, the one before it and all before it."""
+        height, length = self.grid
+        last = padded.sum(2, keepdim=True)[:, :-1] / length
+        summary = torch.cat([last.cumsum(1) / math.sqrt(height), 2 * last], 3)
+        return linear(summary, p["above_weight"])

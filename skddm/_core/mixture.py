@@ -16,6 +16,8 @@ from torch.nn.functional import logsigmoid
 _LOG_FLOOR = -30.0
 # A wider component than this gains no likelihood, and draws wild values.
 _LOG_PRECISION = (-1.5, 9.0)
+#: The furthest that `shifted_log_likelihood` can move a logit.
+MAX_SHIFT = 20.0
 _COMPONENTS = (2, 3)
 _LOG2_E = math.log2(math.e)
 
@@ -181,3 +183,30 @@ def recentred(heads: Tensor, cells: Targets, weights: Tensor) -> Tensor:
     ]
     posterior = (torch.stack(fits) - 20 * grid.square().sum(1, True)).softmax(0)
     return _moved(heads, *(grid.T @ posterior)[..., None, None])
+
+
+def shifted_log_likelihood(heads: Tensor, cells: Targets, shifts: Tensor) -> Tensor:
+    """Return `log_likelihood` of one column, under many shifts of the logits.
+
+    ``shifts`` has shape (groups, shifts, components, rows of a group), and the
+    result has that shape less the components.
+    """
+    n_warps, n_components = heads.shape[3:5]
+    # Each component as a mixture of its own.
+    alone = heads[0, 0].flatten(1, 2).transpose(0, 1)[None, :, :, None, None]
+    cells = Targets._make(
+        None if t is None else t[0].repeat_interleave(n_components, 0)[:, None]
+        for t in cells
+    )
+    logit, fit = (
+        t.view(n_warps * n_components, len(shifts), 1, -1).permute(1, 2, 0, 3)
+        for t in (heads[0, 0, 0], log_likelihood(alone, cells))
+    )
+    joint = logit + fit
+    peaks = [t.detach().amax(2, keepdim=True) for t in (joint, logit)]
+    factors = _exp(shifts)
+    evidence, total = (
+        (factors * _exp((t - peak).clamp(min=-3 * MAX_SHIFT))).sum(2)
+        for t, peak in zip((joint, logit), peaks, strict=True)
+    )
+    return (evidence / total).log() + (peaks[0] - peaks[1])[:, :, 0]

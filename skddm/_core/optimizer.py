@@ -6,7 +6,8 @@ from torch import Tensor
 from .network import Parameters
 
 _MOMENTUM, _SECOND_MOMENT = 0.9, 0.98
-_MAX_ROTATED = 512
+# The most inputs that are rotated, in all and for each output.
+_MAX_ROTATED, _MAX_ASPECT = 512, 5
 _REFRESH = 40
 
 
@@ -85,7 +86,9 @@ class _Basis:
     def __init__(self, plain: Tensor, rotated: Tensor, mean: Tensor) -> None:
         self._plain, self._rotated, self._mean = plain, rotated, mean
         members, outputs, inputs = plain.shape
-        self._active = outputs > 1 and 1 < inputs <= min(_MAX_ROTATED, 4 * outputs)
+        self._active = outputs > 1 and 1 < inputs <= min(
+            _MAX_ROTATED, _MAX_ASPECT * outputs
+        )
         if self._active:
             self._basis = torch.eye(inputs).to(plain).repeat(members, 1, 1)
             self._moment = torch.zeros_like(self._basis)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from . import mixture
 from .bijection import to_arrays
@@ -18,12 +19,17 @@ from .rules import Rule
 from .sequential import Sequential
 from .warp import LINEAR, N_WARPS, QUANTILE, Warps, fit_warps
 
-_N_FEATURES = 6
+_FREQUENCIES = (6, 17)
+_N_FEATURES = 4 + 2 * len(_FREQUENCIES)
 _WARP_CELLS = 2**19
 
 
 class Batch(NamedTuple):
-    """The network's inputs, then the mixtures' targets, then the scored cells."""
+    """The network's inputs, then the mixtures' targets, then the scored cells.
+
+    Each row has the same number of ``labels``, one after another. Other tensors
+    end in (positions, rows), and lie in memory one image after another.
+    """
 
     features: Tensor
     labels: Tensor | None
@@ -33,12 +39,21 @@ class Batch(NamedTuple):
     log_slope: Tensor
     scored: Tensor | None
 
+    @property
+    def targets(self) -> Targets:
+        """Return the targets of all pixels as one column."""
+        return Targets._make(None if t is None else t.mT.flatten(-2) for t in self[2:6])
+
 
 class Pixels(Sequential):
     """Logistic mixtures that a local network predicts, with one warp for all pixels.
 
-    A pixel is conditioned on the observed pixels before it, given or not.
+    A pixel is conditioned on the observed pixels before it, given or not. The
+    class only shifts the weights of the components, so one pass of the network
+    serves all classes.
     """
+
+    n_rivals = 15
 
     def __init__(
         self,
@@ -52,10 +67,9 @@ class Pixels(Sequential):
         self.warps = Warps(*(array.index_select(-2, every) for array in self._shared))
         self._means = self.tensors("classes")["means"]
         self._head_shape = (3, N_WARPS, settings["n_logistics"])
-        n_outputs, width = int(np.prod(self._head_shape)), settings["width"]
-        sizes = (_N_FEATURES, width, n_outputs, self.n_classes)
+        width = settings["width"]
         self.network = LocalNetwork(
-            settings["image_shape"], sizes, settings["depth"], device
+            settings["image_shape"], _N_FEATURES, width, settings["depth"]
         )
         self.row_size = (_N_FEATURES + 4 * N_WARPS) * self.n_columns
         self.chunk_size = max(1, 2**20 // (width * self.n_columns))
@@ -70,7 +84,7 @@ class Pixels(Sequential):
         seeds: list[int],
     ) -> Self:
         some = slice(max(1, _WARP_CELLS // len(rows.lower)))
-        weights = memberships.sum(0)[some].repeat(len(rows.lower))
+        weights = memberships.sum(0)[some].repeat_interleave(len(rows.lower))
         pooled = _pooled(take(rows, some))
         means = memberships @ rows.lower.T / memberships.sum(1, True).clamp(min=1e-12)
         arrays = {
@@ -79,99 +93,168 @@ class Pixels(Sequential):
             "classes": to_arrays({"means": means}),
         }
         blank = cls(settings, arrays, rows.lower.device)
-        parameters = blank.network.initial(torch.Generator().manual_seed(seeds[0]))
         heads = mixture.normal_heads(torch.zeros(1, N_WARPS), settings["n_logistics"])
+        generator = torch.Generator().manual_seed(seeds[0])
+        parameters = blank.network.initial(generator, heads.numel())
         parameters["output_bias"].copy_(heads.flatten())
+        if blank.n_classes > 1:
+            n_shifts = blank.n_classes * heads[0, 0].numel()
+            shape = (1, n_shifts, settings["width"])
+            parameters["label_weight"] = torch.zeros(shape, dtype=torch.float32)
         return blank.with_parameters(to_arrays(parameters))
 
     def sweep_size(self, patterned: bool) -> int:
-        return 32 * self.chunk_size
+        return 16 * self.chunk_size
 
-    def _warp(self, rows: Rows) -> Warped:
+    def copies_at_once(self, n_rows: int) -> int:
+        return 1 + self.n_rivals
+
+    def _features(self, rows: Rows, dtype: torch.dtype) -> tuple[Warped, Tensor]:
+        """Warp all pixels as one column; also return (images, positions, features).
+
+        Callers turn the last feature into its running maximum. The brightest value
+        so far tells where this image saturates, which no neighbourhood shows.
+        """
         pooled = _pooled(rows)
-        centre, slope, half = warp_cells(self._shared, pooled.lower, pooled.upper)
-        shape = (N_WARPS, *rows.lower.shape)
-        half = None if half is None else half.view(shape)
-        return Warped(centre.view(shape), slope.view(shape), half)
+        warped = warp_cells(self._shared, pooled.lower, pooled.upper)
+        value, rank = warped.centre[[LINEAR, QUANTILE], 0].to(dtype).clamp_(-6, 6)
+        waves = [
+            wave(f * rank) for f in _FREQUENCIES for wave in (torch.sin, torch.cos)
+        ]
+        columns = [value, rank, *waves, torch.ones_like(rank), rank.relu()]
+        features = torch.stack(columns, 1)
+        if pooled.roles is not None:
+            features *= (pooled.roles != ABSENT).T
+        return warped, features.view(rows.size, -1, _N_FEATURES)
 
     def prepare(
         self, rows: Rows, dtype: torch.dtype, own: Tensor | None = None
     ) -> Batch:
-        warped = self._warp(rows)
-        targets = cell_targets(warped, open_ends(self.axes, rows), dtype)
-        present = None if rows.roles is None else rows.roles != ABSENT
-        features = _features(warped.centre, present, dtype)
-        features[:, -1] = features[:, -1].cummax(0).values
-        scored = None if rows.roles is None else (rows.roles == SCORED).to(dtype)
-        return Batch(features, rows.labels, *targets, scored)
-
-    def _heads(
-        self, parameters: Parameters, batch: Batch, dropout: Dropout | None
-    ) -> Tensor:
-        outputs = self.network(
-            parameters, _padded(batch.features), batch.labels, dropout
+        warped, features = self._features(rows, dtype)
+        features[..., -1] = features[..., -1].cummax(1).values
+        ends = open_ends(self.axes, rows)
+        ends = None if ends is None else ends.mT.reshape(2, 1, -1)
+        lower, upper, width, log_slope = (
+            None if t is None else t.unflatten(-1, (rows.size, -1)).mT
+            for t in cell_targets(warped, ends, dtype)
         )
-        return outputs.unflatten(1, self._head_shape)[None]
+        assert lower is not None and log_slope is not None
+        scored = None if rows.roles is None else (rows.roles == SCORED).to(dtype)
+        features = features.permute(2, 1, 0)
+        return Batch(features, rows.labels, lower, upper, width, log_slope, scored)
+
+    def prepare_copies(
+        self, rows: Rows, labels: Tensor, dtype: torch.dtype, own: Tensor | None = None
+    ) -> Batch:
+        if self.n_classes > 1:
+            rows = rows._replace(labels=labels.flatten())
+        return self.prepare(rows, dtype)
+
+    def _precision(self, dtype: torch.dtype) -> torch.dtype:
+        """Return that of the units. Whole cells hide what float64 would add."""
+        return torch.float32 if self.axes.tied.all() else dtype
+
+    def _heads(self, outputs: Tensor, brightest: Tensor) -> Tensor:
+        """Return the heads of all pixels as one column.
+
+        One component sits on the brightest earlier value, which many pixels repeat.
+        """
+        heads = outputs.flatten(0, 1).T.clone(memory_format=torch.contiguous_format)
+        heads = heads.view(*self._head_shape, -1)
+        heads[1, QUANTILE, 0] = brightest.flatten()
+        return heads[None, None]
+
+    def _shifts(self, parameters: Parameters, units: Tensor, labels: Tensor) -> Tensor:
+        """Return shifts of the logits, as (images, labels, components, positions)."""
+        n_images, n_positions, width = units.shape
+        weight = parameters["label_weight"].view(self.n_classes, -1, width)[labels]
+        shifts = weight.view(n_images, -1, width).to(units) @ units.mT
+        shifts = shifts.to(weight).clamp(-mixture.MAX_SHIFT, mixture.MAX_SHIFT)
+        return shifts.view(n_images, -1, weight.shape[1], n_positions)
+
+    def _pass(
+        self,
+        parameters: Parameters,
+        batch: Batch,
+        precision: torch.dtype,
+        dropout: Dropout | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """Return the heads and the last units."""
+        features = batch.features.permute(2, 1, 0)
+        images = features.unflatten(1, self.network.grid)
+        outputs, units = self.network(parameters, images, precision, dropout)
+        return self._heads(outputs, pad(features[:, :-1, -1], (1, 0))), units
+
+    def _terms(
+        self,
+        parameters: Parameters,
+        batch: Batch,
+        precision: torch.dtype,
+        dropout: Dropout | None,
+    ) -> Tensor:
+        heads, units = self._pass(parameters, batch, precision, dropout)
+        if batch.labels is None:
+            terms = mixture.log_likelihood(heads, batch.targets).view(len(units), 1, -1)
+        else:
+            shifts = self._shifts(parameters, units, batch.labels)
+            terms = mixture.shifted_log_likelihood(heads, batch.targets, shifts)
+        if batch.scored is not None:
+            terms = terms * batch.scored.T[:, None]
+        return terms.flatten(0, 1).T[None]
 
     def member_terms(
         self, parameters: Parameters, batch: Batch, dropout: Dropout | None = None
     ) -> Tensor:
-        heads = self._heads(parameters, batch, dropout)
-        terms = mixture.log_likelihood(heads, Targets(*batch[2:6]))
-        return terms if batch.scored is None else terms * batch.scored
+        precision = self._precision(batch.features.dtype)
+        return self._terms(parameters, batch, precision, dropout)
+
+    def training_terms(
+        self, parameters: Parameters, batch: Batch, dropout: Dropout | None, copies: int
+    ) -> tuple[Tensor, None]:
+        return self._terms(parameters, batch, _fast_dtype(self.device), dropout), None
 
     def rough_scores(self, rows: Rows) -> Tensor:
         return -torch.cdist(self._means, rows.lower.T)
 
     def to_logits(self, rows: Rows, dtype: torch.dtype) -> Tensor:
         batch = self.prepare(rows, dtype)
-        heads = self._heads(self.parameters(dtype), batch, None)
-        return torch.sub(*mixture.log_tails(heads, Targets(*batch[2:6])))
+        heads, _ = self._pass(self.parameters(dtype), batch, self._precision(dtype))
+        logits = torch.sub(*mixture.log_tails(heads, batch.targets))
+        return logits.view(rows.size, -1).T
 
     def sweep(self, rows: Rows, snap: Snap, rule: Rule) -> Tensor:
         network, parameters = self.network, self.parameters(rule.dtype)
-        present = None if rows.roles is None else rows.roles != ABSENT
-        x = self._warp(rows).centre
-        features = _padded(_features(x, present, rule.dtype))
-        memory = features.new_zeros((network.depth, *features.shape[:2], network.width))
-        base = Conditional(torch.zeros_like(x[:, 0]), torch.ones_like(x[:, 0]))
-        result = rows.lower.clone()
+        precision, result = self._precision(rule.dtype), rows.lower.clone()
+        features = self._features(rows, rule.dtype)[1]
+        memory = network.memory(features.unflatten(1, network.grid), precision)
+        zeros = result.new_zeros((N_WARPS, rows.size))
+        base, brightest = Conditional(zeros, zeros + 1), features.new_zeros(rows.size)
         for k in range(self.n_columns):
-            heads = network(
-                parameters, features, rows.labels, None, slice(k, k + 1), memory
-            )
-            position = rule.number(k, heads.unflatten(1, self._head_shape), base)
+            memory.at = divmod(k, network.grid[1])
+            outputs, units = network(parameters, memory, precision)
+            heads = self._heads(outputs, brightest)[0]
+            if rows.labels is not None:
+                shifts = self._shifts(parameters, units, rows.labels)
+                heads[0, 0] += shifts.view(rows.size, N_WARPS, -1).permute(1, 2, 0)
+            position = rule.number(k, heads, base)
             scored = None if rows.roles is None else rows.roles[k] == SCORED
             put(result[k], position, scored)
             cell = snap(k, position) if self.axes.tied[k] else (position[None], None)
-            put(
-                features[k].T,
-                _features(self._warp(Rows(*cell)).centre, None, rule.dtype)[0],
-                scored,
+            drawn, known = (
+                self._features(Rows(*cell), rule.dtype)[1],
+                network.features_at(memory),
             )
-            if k:
-                features[k, :, -1].clamp_(min=features[k - 1, :, -1])
+            put(known.T, drawn[:, 0].T, scored)
+            brightest = known[:, -1].clamp_(min=brightest)
         return result
 
 
+def _fast_dtype(device: torch.device) -> torch.dtype:
+    """Return bfloat16 if this processor multiplies it, which halves a step's time."""
+    native = device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16")
+    return torch.bfloat16 if native else torch.float32
+
+
 def _pooled(rows: Rows) -> Rows:
-    """Return all pixels as one column."""
-    upper, roles = (None if a is None else a.reshape(1, -1) for a in rows[1:3])
-    return Rows(rows.lower.reshape(1, -1), upper, roles)
-
-
-def _features(x: Tensor, present: Tensor | None, dtype: torch.dtype) -> Tensor:
-    """Map warped pixels to (positions, features, rows), zero where absent.
-
-    Callers turn the last feature into its running maximum. The brightest value so
-    far tells where this image saturates, which no neighbourhood shows.
-    """
-    value, rank = x[[LINEAR, QUANTILE]].to(dtype).clamp_(-6, 6)
-    waves = (6 * rank).sin(), (6 * rank).cos()
-    features = torch.stack([value, rank, *waves, torch.ones_like(rank), rank.relu()], 1)
-    return features if present is None else features * present[:, None]
-
-
-def _padded(features: Tensor) -> Tensor:
-    """Lay features out as the network reads them."""
-    return torch.nn.functional.pad(features.mT, (0, 0, 0, 0, 0, 1)).contiguous()
+    """Return all pixels as one column, one image after another."""
+    return Rows(*(None if a is None else a.T.reshape(1, -1) for a in rows[:3]))

@@ -22,9 +22,9 @@ from .._core.gaussian import WIDE
 from .._core.shrinkage import fill_gaps
 from .._core.stopping import clearly_positive
 from .._core.warp import LINEAR
+from .held_out import resample
 from .history import History
 from .model import TableModel
-from .ownership import resample
 from .partition import Partition, find_partition
 from .problem import Problem
 

@@ -121,7 +121,7 @@ def _sweep(model: TableModel, copies: Rows, rule: Replay, n_draws: int) -> Tenso
     network = _network(model)
     if not isinstance(network, Clustered):
         return network.sweep(copies, model.snap, rule)
-    weights = network._first_weights(take(copies, slice(0, None, n_draws)), rule.dtype)
+    weights = network.first_weights(take(copies, slice(0, None, n_draws)), rule.dtype)
     labels = rule.cluster(weights.repeat_interleave(n_draws, dim=1))
     return network.inner.sweep(copies._replace(labels=labels), model.snap, rule)
 

@@ -92,7 +92,7 @@ def plan(
             min(64, max(4, 6400 // shape.n_columns)),
             4 * shape.n_rows,
         )
-        learning_rate *= min(1.0, batch / 32)
+        learning_rate *= min(1.0, batch / 40)
     batch_size = _chosen(parameters.batch_size, min(batch, 2 * shape.n_rows))
     steps = _by_rows(
         shape, (30, 100), (1000, 300), (5000, 900), (20_000, 2600), (10**6, 10_000)
@@ -102,6 +102,10 @@ def plan(
     round_steps = max(6, round(steps / _ROUNDS))
     if deadline is not None:
         effort *= _BUDGETED_EFFORT
+    if parameters.image_shape is not None:
+        # Shared weights keep learning, and a batch of images is small.
+        longer = max(1, round(shape.n_rows / 8000)) if deadline else 1
+        steps, round_steps = longer * steps, longer * round_steps
     per_column = Shape(rows_per_column, 1)
     dropout = _by_rows(per_column, (40, 0.4), (300, 0.2), (800, 0.07), (3000, 0))
     return Plan(

@@ -10,7 +10,7 @@ from joblib import Parallel, delayed, effective_n_jobs
 from torch import Tensor
 
 from .._columns import Cells, Encoding, Schema, Table
-from .._core.bijection import Bijection
+from .._core.bijection import Bijection, averaged
 from .._core.data import ABSENT, GIVEN, SCORED, Rows, as_tensor, isolated, spans
 from .._core.registry import BIJECTIONS
 from .checks import is_present
@@ -107,7 +107,7 @@ class TableModel:
         return self._in_class(rows, labels), cells
 
     def _in_class(self, rows: Rows, labels: Any) -> Rows:
-        if self.bijection.n_classes == 1:
+        if labels is None or self.bijection.n_classes == 1:
             return rows
         labels = np.broadcast_to(labels, rows.size)
         return rows._replace(labels=as_tensor(labels, rows.lower.device, torch.int64))
@@ -142,16 +142,26 @@ class TableModel:
     ) -> np.ndarray:
         return self.cell_scores(values, dtype, labels, given).sum(1)
 
-    def class_scores(self, values: np.ndarray, dtype: torch.dtype) -> np.ndarray:
-        """Return the log density of each row in each class, as (rows, classes)."""
-        n_classes = self.bijection.n_classes
-        step = max(1, self.bijection.chunk_size // len(values))
-        scores = []
-        for part in spans(n_classes, step):
-            classes = np.arange(n_classes)[part]
-            copies = np.tile(values, (len(classes), 1))
-            scores.append(self.row_scores(copies, dtype, classes.repeat(len(values))))
-        return np.concatenate(scores).reshape(n_classes, -1).T
+    def class_scores(
+        self,
+        values: np.ndarray,
+        dtype: torch.dtype,
+        own: np.ndarray | None = None,
+        pool: Callable[[Tensor], Tensor] = averaged,
+    ) -> np.ndarray:
+        """Return the log density of each row in each class, as (..., rows, classes).
+
+        ``pool`` turns the members, the first dimension of the terms, into the
+        leading ones. ``own`` is as in `member_scores`, of shape (rows, classes).
+        """
+        model = self.bijection
+        rows, cells = self._rows(values)
+        weights = None if own is None else as_tensor(own, model.device)
+        parts = (
+            self._in_units(pool(terms).movedim(-1, 0), cells).sum(-1)
+            for terms in model.class_terms(rows, dtype, weights)
+        )
+        return np.moveaxis(np.concatenate(list(parts)), 0, -1)
 
     def member_scores(
         self,

@@ -10,9 +10,10 @@ import torch
 
 from .._core.data import isolated, spans
 from .calibration import by_pattern
+from .held_out import HeldOut
 from .model import TableModel
 from .neighbours import Neighbours
-from .ownership import HeldOut, reference_scores
+from .ownership import reference_scores
 from .rarity import Rarity
 
 # A pattern of gaps is calibrated on fewer rows if it has very many like it.

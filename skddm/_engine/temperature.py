@@ -7,9 +7,9 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
+from .held_out import HeldOut
 from .model import TableModel
 from .orders import log_mean
-from .ownership import HeldOut
 
 _LOG_RANGE = (-6.0, 6.0)
 # Every row is scored in every class, and this many scores are enough.
@@ -59,9 +59,7 @@ def held_out_calibration(
     alone, together, labels = [], [], []
     for number, rows in enumerate(held):
         rows = rows.take(np.flatnonzero(priors[rows.labels] > 0)[:most])
-        by_member, by_all = np.array(
-            [[rows.scores(model, c) for model in models] for c in range(len(priors))]
-        ).transpose(2, 3, 1, 0)
+        by_member, by_all = np.stack([rows.class_scores(m) for m in models], axis=2)
         alone.append(by_member[:, [number]])
         together.append(by_all)
         labels.append(rows.labels)
