@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
+from ._core.bijection import averaged
 from ._engine import defaults
 from ._engine.checks import WEIGHT, Range
 from ._engine.held_out import HeldOut, draw_held_out
@@ -353,8 +354,10 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         """Return log densities, of shape (rows, orders, classes)."""
 
         def scores(first: TableModel, values: np.ndarray, dtype: Any) -> np.ndarray:
-            models = (first, *self._others)
-            return np.stack([m.class_scores(values, dtype) for m in models], axis=1)
+            bijections = [model.bijection for model in (first, *self._others)]
+            return first.pooled_scores(values, dtype, bijections, averaged).swapaxes(
+                0, 1
+            )
 
         return self._map(scores, X)
 

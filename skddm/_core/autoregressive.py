@@ -10,7 +10,7 @@ from torch import Tensor
 from . import mixture
 from .bijection import to_arrays
 from .categories import Categories
-from .data import ABSENT, GIVEN, SCORED, Axes, Rows, Snap, as_tensor, take
+from .data import ABSENT, GIVEN, SCORED, Axes, Rows, Snap, as_tensor, repeated, take
 from .features import (
     N_CONTEXT,
     N_FEATURES,
@@ -166,7 +166,7 @@ class Autoregressive(Sequential):
         rows, memberships = take(rows, some), memberships[:, some]
         own, labels = memberships.max(0)
         rows = rows._replace(labels=labels if self.n_classes > 1 else None)
-        batch = Autoregressive.prepare(self, rows, torch.float32, own)
+        batch = self._prepare(rows, self.warp(rows), torch.float32, own)
         weights = memberships.sum(0).float().expand_as(rows.lower)
         weights = weights if batch.scored is None else weights * batch.scored
         cells = Targets._make(None if t is None else t[tied] for t in batch.targets)
@@ -227,7 +227,19 @@ class Autoregressive(Sequential):
     def prepare(
         self, rows: Rows, dtype: torch.dtype, own: Tensor | None = None
     ) -> Batch:
-        x, slope, half = self.warp(rows)
+        return self._prepare(rows, self.warp(rows), dtype, own)
+
+    def prepare_copies(
+        self, rows: Rows, labels: Tensor, dtype: torch.dtype, own: Tensor | None = None
+    ) -> Batch:
+        warped = repeated(self.warp(rows), labels.shape[1])
+        own = None if own is None else own.flatten()
+        return self._prepare(self.copies(rows, labels), warped, dtype, own)
+
+    def _prepare(
+        self, rows: Rows, warped: Warped, dtype: torch.dtype, own: Tensor | None
+    ) -> Batch:
+        x, slope, half = warped
         residual, scale = self.gaussians.residuals(x, rows.roles, rows.labels, own)
         inputs = self.inputs(rows, column_features(x, residual, dtype))
         scored = None if rows.roles is None else (rows.roles == SCORED).to(dtype)

@@ -3,14 +3,13 @@
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .data import Axes, Rows, Snap, as_tensor, spans, take
+from .data import Axes, Rows, Snap, as_tensor, repeated, spans
 from .network import Dropout, Parameters
 
 
@@ -98,11 +97,13 @@ class Bijection(ABC):
 
         ``labels`` and ``own`` have shape (rows, copies).
         """
-        index = torch.arange(rows.size, device=self.device)
-        copies = take(rows, index.repeat_interleave(labels.shape[1]))
-        if self.n_classes > 1:
-            copies = copies._replace(labels=labels.flatten())
-        return self.prepare(copies, dtype, None if own is None else own.flatten())
+        flat = None if own is None else own.flatten()
+        return self.prepare(self.copies(rows, labels), dtype, flat)
+
+    def copies(self, rows: Rows, labels: Tensor) -> Rows:
+        """Repeat each row once for each of its labels."""
+        copies = repeated(rows, labels.shape[1])
+        return copies._replace(labels=labels.flatten() if self.n_classes > 1 else None)
 
     @abstractmethod
     def member_terms(
@@ -154,22 +155,28 @@ class Bijection(ABC):
 
     def class_terms(
         self, rows: Rows, dtype: torch.dtype, own: Tensor | None = None
-    ) -> Iterator[Tensor]:
-        """Yield `member_terms` in all classes, as (members, columns, rows, a few).
+    ) -> Tensor:
+        """Return `member_terms` in every class, as (members, columns, rows, classes).
 
         ``own`` has shape (rows, classes).
         """
         classes = torch.arange(self.n_classes, device=self.device).expand(rows.size, -1)
+        parts = []
         for part in spans(self.n_classes, self.copies_at_once(rows.size)):
-            batch = self.prepare_copies(
-                rows, classes[:, part], dtype, None if own is None else own[:, part]
-            )
+            weights = None if own is None else own[:, part]
+            batch = self.prepare_copies(rows, classes[:, part], dtype, weights)
             terms = self.member_terms(self.parameters(dtype), batch)
-            yield terms.unflatten(2, (rows.size, -1))
+            parts.append(terms.unflatten(2, (rows.size, -1)))
+        return torch.cat(parts, 3)
 
     def copies_at_once(self, n_rows: int) -> int:
         """Return in how many classes one pass should take this many rows."""
         return max(1, self.chunk_size // n_rows)
+
+    def class_chunk_size(self) -> int:
+        """Return the rows for `class_terms`: enough to pay for reading a whitener."""
+        least = min(self.chunk_size, max(1, self.n_columns // 4))
+        return max(least, self.chunk_size // self.n_classes)
 
 
 def averaged(terms: Tensor) -> Tensor:

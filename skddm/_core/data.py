@@ -73,6 +73,13 @@ def take(record: Any, index: Tensor | slice) -> Any:
     return type(record)(*(None if t is None else t[..., index] for t in record))
 
 
+def repeated(record: Any, times: int) -> Any:
+    """Repeat in place each row of every tensor of a named tuple."""
+    return record._make(
+        t if t is None else t.repeat_interleave(times, -1) for t in record
+    )
+
+
 def spans(total: int, size: int) -> list[slice]:
     """Cut ``range(total)`` into slices of at most ``size``."""
     return [slice(start, min(start + size, total)) for start in range(0, total, size)]

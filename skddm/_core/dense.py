@@ -232,10 +232,12 @@ class Dense(Bijection):
         layers, labels = self.layers(self.parameters(torch.float64)), rows.labels
         white = layers.inverse((inputs - self._centre) / self._scale, labels)
         warped, gaussians = white.new_empty(white.shape), self.gaussians
-        for part, label, whitener in gaussians.groups(None, labels):
-            residual = white[:, part] * gaussians.spread[label, 0]
-            centred = torch.linalg.solve_triangular(whitener[0], residual, upper=False)
-            warped[:, part] = centred + gaussians.mean[label, 0]
+        for part, classes, _, whiteners in gaussians.groups(None, labels):
+            residual = white[part].movedim(1, 0) * gaussians.spread[classes, 0]
+            centred = torch.linalg.solve_triangular(
+                whiteners[:, 0], residual, upper=False
+            )
+            warped[part] = (centred + gaussians.mean[classes, 0]).movedim(0, 1)
         only = torch.zeros(rows.size, dtype=torch.int64, device=self.device)
         return torch.stack(
             [self.warps.inverse(x, only, k) for k, x in enumerate(warped)]

@@ -1,16 +1,28 @@
 """The shrunk Gaussians whose conditionals the network corrects."""
 
+import itertools
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from .data import ABSENT, GIVEN, SCORED
+from .data import ABSENT, GIVEN, SCORED, spans
 
 #: Beyond this many columns, one Cholesky factor for each row with gaps is too dear.
 WIDE = 64
 _MATRIX_CELLS = 2**22
+
+
+class Groups(NamedTuple):
+    """Equally large groups of rows, each of one class and one pattern of roles."""
+
+    #: Turns a last dimension of rows into (groups, rows of a group).
+    rows: tuple[Any, ...]
+    classes: Tensor | slice
+    #: Of shape (groups, 1, columns, 1).
+    patterns: Tensor | None
+    whiteners: Tensor
 
 
 class Gaussians(NamedTuple):
@@ -37,32 +49,40 @@ class Gaussians(NamedTuple):
     influence: Tensor
     spread: Tensor
 
-    def groups(
-        self, roles: Tensor | None, labels: Tensor | None
-    ) -> Iterator[tuple[Tensor | slice, int, Tensor]]:
-        """Yield the rows, class and whitener of each distinct class and pattern."""
+    def groups(self, roles: Tensor | None, labels: Tensor | None) -> Iterator[Groups]:
+        """Yield the rows of each distinct class and pattern, batched by their count."""
         if roles is None and labels is None:
-            yield slice(None), 0, self.whitener[0]
+            yield Groups((..., None, slice(None)), slice(1), None, self.whitener[:1])
             return
-        members = _equal_rows(roles, labels)
-        first = torch.stack([rows[0] for rows in members])
-        classes = torch.zeros_like(first) if labels is None else labels[first]
+        order, starts, counts = _equal_rows(roles, labels)
         step = max(1, _MATRIX_CELLS // self.covariance[0].numel())
-        for start in range(0, len(first), step):
-            part = slice(start, start + step)
-            whiteners = self.whitener[classes[part]]
-            if roles is not None:
-                patterns = roles[:, first[part]].T
-                odd = (patterns != SCORED).any(1)
-                if len(roles) > WIDE:
-                    gaps_only = odd & (patterns != GIVEN).all(1)
-                    odd &= ~gaps_only
-                    for i in gaps_only.nonzero()[:, 0].tolist():
-                        _skip(whiteners[i], (patterns[i] == ABSENT).nonzero()[:, 0])
-                whiteners[odd] = self._reorder(classes[part][odd], patterns[odd])
-            yield from zip(
-                members[part], classes[part].tolist(), whiteners, strict=True
-            )
+        for part in spans(len(counts), step):
+            first = order[starts[part]]
+            classes = torch.zeros_like(first) if labels is None else labels[first]
+            patterns = None if roles is None else roles[:, first].T
+            whiteners, end = self._whiteners(classes, patterns), 0
+            for count, equals in itertools.groupby(counts[part]):
+                run = slice(end, end := end + len(list(equals)))
+                rows = order[starts[part][run][0] :][: count * (end - run.start)]
+                yield Groups(
+                    (..., rows.view(-1, count)),
+                    classes[run],
+                    None if patterns is None else patterns[run, None, :, None],
+                    whiteners[run],
+                )
+
+    def _whiteners(self, classes: Tensor, patterns: Tensor | None) -> Tensor:
+        whiteners = self.whitener[classes]
+        if patterns is None:
+            return whiteners
+        odd = (patterns != SCORED).any(1)
+        if patterns.shape[1] > WIDE:
+            gaps_only = odd & (patterns != GIVEN).all(1)
+            odd &= ~gaps_only
+            for i in gaps_only.nonzero()[:, 0].tolist():
+                _skip(whiteners[i], (patterns[i] == ABSENT).nonzero()[:, 0])
+        whiteners[odd] = self._reorder(classes[odd], patterns[odd])
+        return whiteners
 
     def _reorder(self, classes: Tensor, patterns: Tensor) -> Tensor:
         """Whiten in the order given, scored, absent, so absent columns feed none."""
@@ -84,15 +104,14 @@ class Gaussians(NamedTuple):
         errors as large as those of fresh rows.
         """
         residual, slope = torch.empty_like(x), torch.empty_like(x)
-        for rows, label, whitener in self.groups(roles, labels):
-            white = whitener @ (x[..., rows] - self.mean[label])
+        for rows, classes, patterns, whiteners in self.groups(roles, labels):
+            white = whiteners @ (x[rows].movedim(2, 0) - self.mean[classes])
             if weights is not None:
-                pattern = None if roles is None else roles[:, rows][:, 0]
-                own = weights[rows]
-                pull = own / self.total[label]
-                white = leave_out(white, self.influence[label] * own, pull, pattern)
-            residual[..., rows] = white
-            slope[..., rows] = whitener.diagonal(dim1=1, dim2=2)[..., None]
+                own = weights[rows][:, None, None]
+                pull = own / self.total[classes, None, None, None]
+                white = leave_out(white, self.influence[classes] * own, pull, patterns)
+            residual[rows] = white.movedim(0, 2)
+            slope[rows] = whiteners.diagonal(0, 2, 3).movedim(0, 2)[..., None]
         spread = self.spreads(slope, labels, patterned=roles is not None)
         return residual / spread, slope / spread
 
@@ -124,7 +143,10 @@ class Gaussians(NamedTuple):
         )
 
 
-def _equal_rows(roles: Tensor | None, labels: Tensor | None) -> tuple[Tensor, ...]:
+def _equal_rows(
+    roles: Tensor | None, labels: Tensor | None
+) -> tuple[Tensor, list[int], list[int]]:
+    """Sort rows into groups, the small first; return each one's start and count too."""
     key = labels
     # 20 base-3 digits at a time, renumbered in between, stay within int64.
     for digits in () if roles is None else roles.split(20):
@@ -134,8 +156,10 @@ def _equal_rows(roles: Tensor | None, labels: Tensor | None) -> tuple[Tensor, ..
             1
         ]
     assert key is not None
-    ordered, order = key.sort(stable=True)
-    return order.split(ordered.unique_consecutive(return_counts=True)[1].tolist())
+    sizes = key.bincount()
+    order = (sizes[key] * len(sizes) + key).argsort(stable=True)
+    counts = sorted(filter(None, sizes.tolist()))
+    return order, [0, *itertools.accumulate(counts[:-1])], counts
 
 
 def _skip(whitener: Tensor, absent: Tensor) -> None:
@@ -175,10 +199,10 @@ def leave_out(
     ``influence`` is a row's weight in the covariance, and ``pull`` in the mean.
     """
     squares = white.square()
-    before = squares if pattern is None else squares * (pattern == SCORED)[:, None]
-    before = before.cumsum(1).sub_(before)
+    before = squares if pattern is None else squares * (pattern == SCORED)
+    before = before.cumsum(-2).sub_(before)
     if pattern is not None:
-        before += (pattern == GIVEN).to(squares)[None] @ squares
+        before += (pattern == GIVEN).to(squares).mT @ squares
     # After `_skip` the leverage is approximate, and could reach one.
     least = 1e-13 if pattern is None else 0.02
     return white / (1 - pull - before.mul_(influence)).clamp_(min=least)
@@ -201,15 +225,17 @@ class Conditioner:
         roles: Tensor | None,
         labels: Tensor | None,
     ) -> None:
-        groups = list(gaussians.groups(roles, labels))
-        self._whiteners = torch.stack([whitener for _, _, whitener in groups])
+        batches = list(gaussians.groups(roles, labels))
+        self._whiteners = torch.cat([groups.whiteners for groups in batches])
         self._group = torch.zeros(x.shape[2], dtype=torch.int64, device=x.device)
-        for number, (rows, _, _) in enumerate(groups):
-            self._group[rows] = number
+        numbers = torch.arange(len(self._whiteners), device=x.device)[:, None]
+        sizes = [len(groups.whiteners) for groups in batches]
+        for groups, own in zip(batches, numbers.split(sizes), strict=True):
+            self._group[groups.rows] = own
         classes = slice(1) if labels is None else labels
         self._mean = gaussians.mean[classes, ..., 0].permute(1, 2, 0)
         diagonal = self._whiteners.diagonal(dim1=2, dim2=3).permute(1, 2, 0)
-        diagonal = diagonal if len(groups) == 1 else diagonal[..., self._group]
+        diagonal = diagonal if len(numbers) == 1 else diagonal[..., self._group]
         self._spread = gaussians.spreads(diagonal, labels, patterned=roles is not None)
         # Centred values: zero until they are known.
         self._known = torch.zeros_like(x)

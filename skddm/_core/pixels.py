@@ -109,6 +109,9 @@ class Pixels(Sequential):
     def copies_at_once(self, n_rows: int) -> int:
         return 1 + self.n_rivals
 
+    def class_chunk_size(self) -> int:
+        return max(1, self.chunk_size // 2)
+
     def _features(self, rows: Rows, dtype: torch.dtype) -> tuple[Warped, Tensor]:
         """Warp all pixels as one column; also return (images, positions, features).
 

@@ -40,7 +40,15 @@ class Reordered(Autoregressive):
     def prepare(
         self, rows: Rows, dtype: torch.dtype, own: Tensor | None = None
     ) -> Batch:
-        batch = super().prepare(_reorder(rows, self._order), dtype, own)
+        return self._restored(super().prepare(_reorder(rows, self._order), dtype, own))
+
+    def prepare_copies(
+        self, rows: Rows, labels: Tensor, dtype: torch.dtype, own: Tensor | None = None
+    ) -> Batch:
+        rows = _reorder(rows, self._order)
+        return self._restored(super().prepare_copies(rows, labels, dtype, own))
+
+    def _restored(self, batch: Batch) -> Batch:
         if batch.scored is None:
             return batch
         # It masks the terms after `_merge`.

@@ -60,15 +60,16 @@ class HeldOut(NamedTuple):
 
         The first are by the row's member, and the second by all members.
         """
-        classes = np.arange(model.bijection.n_classes)
-        scores = np.empty((2, len(self.labels), len(classes)))
-        with isolated(model.bijection.device):
-            for part in spans(len(self.labels), model.bijection.chunk_size):
-                values, labels, members, own = self.take(part)
-                own = own[:, None] * np.where(labels[:, None] == classes, 1, TRACE)
-                each = model.class_scores(values, torch.float64, own, _and_averaged)
-                scores[:, part] = each[members, np.arange(len(values))], each[-1]
-        return scores
+        bijection = model.bijection
+        if not len(self.labels):
+            return np.empty((2, 0, bijection.n_classes))
+        inside = self.labels[:, None] == np.arange(bijection.n_classes)
+        own = self.own[:, None] * np.where(inside, 1, TRACE)
+        with isolated(bijection.device):
+            each = model.pooled_scores(
+                self.values, torch.float64, [bijection], _and_averaged, own
+            )[0]
+        return np.stack([each[self.members, np.arange(len(own))], each[-1]])
 
 
 def _and_averaged(terms: torch.Tensor) -> torch.Tensor:

@@ -142,26 +142,33 @@ class TableModel:
     ) -> np.ndarray:
         return self.cell_scores(values, dtype, labels, given).sum(1)
 
-    def class_scores(
+    def class_scores(self, values: np.ndarray, dtype: torch.dtype) -> np.ndarray:
+        """Return the log density of each row in each class, as (rows, classes)."""
+        return self.pooled_scores(values, dtype, [self.bijection], averaged)[0]
+
+    def pooled_scores(
         self,
         values: np.ndarray,
         dtype: torch.dtype,
+        bijections: Sequence[Bijection],
+        pool: Callable[[Tensor], Tensor],
         own: np.ndarray | None = None,
-        pool: Callable[[Tensor], Tensor] = averaged,
     ) -> np.ndarray:
-        """Return the log density of each row in each class, as (..., rows, classes).
+        """Score rows in every class, to shape (bijections, ..., rows, classes).
 
-        ``pool`` turns the members, the first dimension of the terms, into the
-        leading ones. ``own`` is as in `member_scores`, of shape (rows, classes).
+        The bijections share this model's encoding. ``pool`` turns their members,
+        the first dimension of the terms, into the dimensions in between. ``own`` is
+        as in `member_scores`, of shape (rows, classes).
         """
-        model = self.bijection
-        rows, cells = self._rows(values)
-        weights = None if own is None else as_tensor(own, model.device)
-        parts = (
-            self._in_units(pool(terms).movedim(-1, 0), cells).sum(-1)
-            for terms in model.class_terms(rows, dtype, weights)
-        )
-        return np.moveaxis(np.concatenate(list(parts)), 0, -1)
+        scores = []
+        for part in spans(len(values), self.bijection.class_chunk_size()):
+            rows, cells = self._rows(values[part])
+            weights = None if own is None else as_tensor(own[part], rows.lower.device)
+            terms = [pool(b.class_terms(rows, dtype, weights)) for b in bijections]
+            scores.append(
+                self._in_units(torch.stack(terms).movedim(-1, -3), cells).sum(-1)
+            )
+        return np.concatenate(scores, -1).swapaxes(-1, -2)
 
     def member_scores(
         self,

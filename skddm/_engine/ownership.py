@@ -36,7 +36,9 @@ class Ownership(NamedTuple):
     def p_values(self, model: TableModel, values: np.ndarray, _: Any) -> np.ndarray:
         """Rank one chunk of rows in every class, to shape (rows, classes)."""
         # Double precision, whatever the input's, keeps tied rows tied.
-        scores = model.class_scores(values, torch.float64, pool=torch.clone).T
+        scores = model.pooled_scores(
+            values, torch.float64, [model.bijection], torch.clone
+        )[0].T
         return by_pattern(
             values,
             lambda missing, rows: self._without(model, missing)._rank(scores[:, rows]),
