@@ -2,6 +2,7 @@
 
 import copy
 import math
+import time
 import warnings
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -15,6 +16,7 @@ from sklearn.utils import Tags, check_consistent_length
 from sklearn.utils.validation import check_is_fitted
 
 from ._columns import as_table
+from ._core.data import spans
 from ._em.labels import UNLABELLED, codes_in, one_hot, read_labels
 from ._em.rounds import EM, Run, Settings, allowed, log_evidence
 from ._engine.checks import COUNT, WEIGHT, Range, weighted_mean
@@ -35,8 +37,9 @@ class DDMMixture(DensityMixin, ConditionalDDM):
     mixtures. EM then fits the densities, and is held near that start.
 
     Parameters not listed here are those of :class:`DDMDensity`. ``max_iter``
-    limits each M step, and ``max_time`` the whole fit, except that each run makes
-    its start and scores every row once.
+    limits each M step, and ``max_time`` the whole fit. When time is short, fewer
+    runs are made, and an E step scores only a random part of the rows: the others
+    keep the start's guess in `transduction_`, and do not count in `objective_`.
 
     Parameters
     ----------
@@ -203,9 +206,15 @@ class DDMMixture(DensityMixin, ConditionalDDM):
             time_share = 0.97 * (number // n_jobs + 1) / math.ceil(n_runs / n_jobs)
             runs.append(EM(own, settings, codes, owners, time_share))
         prefer = "threads" if problem.small else None
-        outcomes = Parallel(n_jobs, prefer=prefer)(
-            delayed(run.run)(fitted) for run in runs
-        )
+        outcomes: list[Run] = []
+        for wave in spans(n_runs, n_jobs):
+            began = time.time()
+            outcomes += Parallel(n_jobs, prefer=prefer)(
+                delayed(run.run)(fitted) for run in runs[wave]
+            )
+            now = time.time()
+            if now + (now - began) > (problem.deadline() or math.inf):
+                break
         return max(outcomes, key=lambda run: run.objective[-1])
 
     def _describe(self, run: Run, classes: np.ndarray, owners: np.ndarray) -> None:

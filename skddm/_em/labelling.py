@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import softmax
 from sklearn.metrics.pairwise import euclidean_distances
 
+from .._core.data import spans
 from .clustering import Cut
 from .graph import Graph
 from .labels import UNLABELLED, one_hot, places_in_class
@@ -24,6 +25,8 @@ _RIVALRY = 10.0
 _SEPARATE = 0.55
 # The log odds between a row's class and each other one, after a unanimous vote.
 _MARGIN = 8.0
+# This many labels weigh the learners well enough to need no help from gaps.
+_MANY_LABELS = 300
 
 _SHARP = Students(freedom=20.0, ridge=0.002, pooling=0.3)
 _ROBUST = Students(freedom=5.0, ridge=0.02, pooling=1.0)
@@ -48,19 +51,29 @@ class _Ballot(NamedTuple):
 
 def guess_classes(
     views: Views, codes: np.ndarray, n_classes: int, random: np.random.Generator
-) -> np.ndarray:
-    """Return each row's probability of each class.
+) -> tuple[np.ndarray, float]:
+    """Return each row's probability of each class, and a doubt from 0 to below 1.
 
-    A handful of labels cannot weigh the learners. So where clean gaps part the
-    rows just as the labels do, the gaps decide.
+    The doubt is how far the guesses of hidden labels fall short. But a handful of
+    labels cannot weigh the learners, so where clean gaps part the rows just as the
+    labels do, the gaps decide.
     """
-    vote = _vote(views, _Trials(codes, n_classes))
-    cut = Cut(views.standard, n_classes, random)
-    known = one_hot(codes, n_classes)
-    meets = cut.parts.T @ known > 0
-    matched = meets.sum() == n_classes and meets.any(axis=1).all()
-    guesses = cut.parts @ meets if matched and cut.overrules(vote) else vote
-    return np.where(known.any(axis=1, keepdims=True), known, guesses)
+    trials, known = _Trials(codes, n_classes), one_hot(codes, n_classes)
+    vote = _vote(views, trials)
+    guesses, doubt = vote[0], 1 - max(trials.correlation(vote), _SEPARATE)
+    if known.sum() < _MANY_LABELS:
+        cut = Cut(views.standard, n_classes, random)
+        meets = cut.parts.T @ known > 0
+        matched = meets.sum() == n_classes and meets.any(axis=1).all()
+        if matched and cut.overrules(guesses):
+            guesses, doubt = cut.parts @ meets, 0.0
+    return np.where(known.any(axis=1, keepdims=True), known, guesses), doubt
+
+
+def amend(guesses: np.ndarray, log_posterior: np.ndarray, weight: float) -> np.ndarray:
+    """Add a density's vote, of a ``weight`` against 1, to guesses of unlabelled rows."""
+    opinion = _unit(_tempered(log_posterior))
+    return _probabilities(_unit(np.log(guesses + 1e-6)) + weight * opinion)
 
 
 class _Trials:
@@ -81,18 +94,28 @@ class _Trials:
         """Return `known` less the classes' shares; zero for a row with no label."""
         return (self.known - shares) * self.labelled[..., None]
 
-    def _correlation(self, scores: np.ndarray) -> float:
+    def correlation(self, scores: np.ndarray) -> float:
+        """Return how well ``scores`` predict the labels that were hidden."""
         products = _unit(scores[self._hidden]) * self._answers
-        return products.mean() if products.size else _SEPARATE
+        return float(products.mean()) if products.size else _SEPARATE
 
     def count(self, ballots: list[_Ballot]) -> np.ndarray:
         """Return the probabilities of the vote, of shape (trials, rows, classes)."""
-        scores = [_unit(ballot.scores) for ballot in ballots]
-        merits = np.array([self._correlation(each) for each in scores])
+        merits = np.array([self.correlation(_unit(b.scores)) for b in ballots])
         merits += (merits.mean() - _SEPARATE) * np.array([b.reliance for b in ballots])
-        weights = softmax(_RIVALRY * merits)
-        total = np.tensordot(weights, scores, 1)
-        return softmax(_MARGIN * np.eye(total.shape[2]).std() * _unit(total), axis=2)
+        total = np.zeros_like(self.known)
+        for weight, ballot in zip(softmax(_RIVALRY * merits), ballots, strict=True):
+            total += weight * _unit(ballot.scores)
+        return _probabilities(total)
+
+
+def _probabilities(votes: np.ndarray) -> np.ndarray:
+    return softmax(_MARGIN * np.eye(votes.shape[-1]).std() * _unit(votes), axis=-1)
+
+
+def _tempered(log_joint: np.ndarray) -> np.ndarray:
+    """Return probabilities softer than Bayes' rule, which is overconfident."""
+    return softmax(log_joint / 2, axis=-1)
 
 
 def _unit(scores: np.ndarray) -> np.ndarray:
@@ -109,7 +132,7 @@ def _vote(views: Views, trials: _Trials) -> np.ndarray:
     # Labels are often chosen class by class, so their own shares mean little.
     ballots += _graphs(views, trials, supervised.mean(axis=1, keepdims=True))
     ballots += _mixtures(views, trials, supervised, trials.count(ballots))
-    return trials.count(ballots)[0]
+    return trials.count(ballots)
 
 
 def _graphs(views: Views, trials: _Trials, shares: np.ndarray) -> Iterator[_Ballot]:
@@ -129,18 +152,24 @@ def _kernels(views: Views, trials: _Trials) -> Iterator[_Ballot]:
         (views.standard, 0.05, 0.02),
         (views.ranked, 0.05, 0.02),
     ):
-        squares = euclidean_distances(points, points[trials.labelled[0]], squared=True)
-        kernel = 1 + np.exp(-sharpness * squares / (points.var(axis=0).sum() or 1.0))
-        yield _Ballot(_regress(kernel, trials, ridge), 0.0)
+        yield _Ballot(_regress(points, trials, sharpness, ridge), 0.0)
 
 
-def _regress(kernel: np.ndarray, trials: _Trials, ridge: float) -> np.ndarray:
-    scores, surprises = [], trials.surprises(1 / trials.known.shape[2])
-    for labelled, targets in zip(trials.labelled, surprises, strict=True):
-        columns = kernel[:, labelled[trials.labelled[0]]]
-        gram = columns[labelled] + ridge * np.eye(labelled.sum())
-        scores.append(columns @ np.linalg.solve(gram, targets[labelled]))
-    return np.array(scores)
+def _regress(
+    points: np.ndarray, trials: _Trials, sharpness: float, ridge: float
+) -> np.ndarray:
+    rows = np.flatnonzero(trials.labelled[0])
+    rate = sharpness / (points.var(axis=0).sum() or 1.0)
+
+    def kernel(some: np.ndarray) -> np.ndarray:
+        return 1 + np.exp(-rate * euclidean_distances(some, points[rows], squared=True))
+
+    gram = kernel(points[rows]) + ridge * np.eye(len(rows))
+    duals = trials.surprises(1 / trials.known.shape[2])[:, rows]
+    for dual, seen in zip(duals, trials.labelled[:, rows], strict=True):
+        dual[seen] = np.linalg.solve(gram[np.ix_(seen, seen)], dual[seen])
+    parts = spans(len(points), 2**20 // len(rows))
+    return np.concatenate([kernel(points[part]) @ duals for part in parts], axis=1)
 
 
 def _mixtures(
@@ -158,5 +187,5 @@ def _mixtures(
             family.rounds(points, start, list(reliance_by_round), known)
             for start, known in zip(starts, trials.known, strict=True)
         ]
-        scores = softmax(np.array(runs) / 2, axis=3).swapaxes(0, 1)
+        scores = _tempered(np.array(runs)).swapaxes(0, 1)
         yield from map(_Ballot, scores, reliance_by_round.values())

@@ -11,19 +11,27 @@ from scipy.special import logsumexp
 
 from .._columns import Table
 from .._core.batches import TrainingSet
+from .._engine import defaults
 from .._engine.history import History
 from .._engine.joint import log_posterior
 from .._engine.model import TableModel
 from .._engine.problem import Problem
 from .._engine.temperature import training_temperature
-from .labels import UNLABELLED, one_hot
-from .start import first_responsibilities, labels_suffice
+from .labels import UNLABELLED
+from .start import first_responsibilities
 
 # The length of the first M step and of each later one, against a density's fit.
 _FIRST_EFFORT, _LATER_EFFORT = 0.7, 0.25
 # The shares of the remaining time that go to an M step that may not be the last,
 # and to a model of the labelled rows alone.
 _STEP_TIME, _PILOT_TIME = 0.75, 0.3
+# The most of the remaining time that an E step may take.
+_SCORING_TIME = 0.5
+# Scoring is timed on this many rows x components.
+_PROBE = 2000
+
+_Rows = np.ndarray | slice
+_ALL = slice(None)
 
 
 class Settings(NamedTuple):
@@ -80,29 +88,31 @@ class EM:
     def run(self, previous: tuple[TableModel, np.ndarray] | None = None) -> Run:
         """Start afresh, or from a fitted model and its components' weights."""
         model, start, data = self._resume(*previous) if previous else self._begin()
-        settings, reserve = self.settings, self._scoring_seconds(model)
+        settings, (rows, reserve) = self.settings, self._plan_scoring(model)
         shares, objective, histories = start, [], []
         for step in range(settings.max_em_iter):
             weights = self._row_weights @ shares + 1e-9
             weights /= weights.sum()
             data = data._replace(labels=shares)
             model, history = self._maximise(model, data, step, reserve)
-            scores = self._scores(model)
-            posterior = self._posterior(scores, weights)
-            evidence = log_evidence(scores + np.log(weights), self._allowed)
-            objective.append(self._mean(evidence))
+            # A row that there is no time to score keeps its responsibilities.
+            scores, posterior = self._scores(model, rows), shares.copy()
+            posterior[rows] = self._posterior(scores, weights, rows)
+            evidence = log_evidence(scores + np.log(weights), self._allowed[rows])
+            objective.append(self._mean(evidence, rows))
             histories.append(history)
             before, shares = shares, posterior + settings.anchor * (start - posterior)
-            settled = self._mean(np.abs(shares - before).sum(1) / 2) <= settings.tol
+            moved = np.abs(shares - before)[rows].sum(axis=1) / 2
+            settled = self._mean(moved, rows) <= settings.tol
             if settled or self._seconds_left() < 3 * reserve:
                 break
         history = _joined(histories)
         return Run(model, weights, np.array(objective), history, settled, posterior)
 
     def _begin(self) -> tuple[TableModel, np.ndarray, TrainingSet]:
-        problem, classes = self.problem, self._class_probabilities()
+        problem = self.problem
         shares = first_responsibilities(
-            problem, self.codes, self.owners, classes, self._seconds_left()
+            problem, self.codes, self.owners, self._pilot, self._seconds_left()
         )
         shares = shares.clip(min=1e-12) * self._allowed
         shares /= shares.sum(axis=1, keepdims=True)
@@ -111,31 +121,29 @@ class EM:
         own = problem.own_by_class(weighted).squeeze()
         return model, shares, problem.data._replace(own=own)
 
-    def _class_probabilities(self) -> np.ndarray | None:
-        """Return what the labelled rows say of all, if they are enough to tell."""
-        n_classes = self.owners.max() + 1
-        known = one_hot(self.codes, n_classes)
-        if self._labelled.all():
-            return known
-        if not labels_suffice(self._labelled.sum(), n_classes):
-            return None
-        pilot = self._pilot(n_classes).run()
-        guesses = log_posterior(self._scores(pilot.model), np.log(pilot.weights))
-        return np.where(self._labelled[:, None], known, np.exp(guesses))
+    def _pilot(self) -> np.ndarray | None:
+        """Return every row's log posterior by a model of the labelled rows alone.
 
-    def _pilot(self, n_classes: int) -> "EM":
-        """Return a run on the labelled rows alone, with the same column readings."""
-        whole = self.problem
+        It reads the columns as the whole model does. Without the time, return None.
+        """
+        whole, codes = self.problem, self.codes[self._labelled]
+        n_classes = self.owners.max() + 1
+        shape = whole.shape._replace(n_rows=len(codes))
+        untrained = whole.start(**defaults.settings(whole.parameters, shape))
+        scoring = n_classes * self._scoring_seconds(untrained)
+        if scoring > _SCORING_TIME * _PILOT_TIME * self._seconds_left():
+            return None
         problem = Problem(
             whole.parameters,
             self._table(),
             whole.data.weights * self._labelled,
             strata=self.codes,
-            previous=whole.start(),
+            previous=untrained,
         )
         problem.random, problem.began = whole.random, whole.began
-        codes, time_share = self.codes[self._labelled], self._part_of_time(_PILOT_TIME)
-        return EM(problem, self.settings, codes, np.arange(n_classes), time_share)
+        time_share = self._part_of_time(_PILOT_TIME) - self._share_of_time(scoring)
+        run = EM(problem, self.settings, codes, np.arange(n_classes), time_share).run()
+        return log_posterior(self._scores(run.model), np.log(run.weights))
 
     def _resume(
         self, model: TableModel, weights: np.ndarray
@@ -167,29 +175,43 @@ class EM:
             lenient=guided,
         )
 
-    def _posterior(self, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        log_priors = np.where(self._allowed, np.log(weights), -np.inf)
+    def _posterior(
+        self, scores: np.ndarray, weights: np.ndarray, rows: _Rows = _ALL
+    ) -> np.ndarray:
+        log_priors = np.where(self._allowed[rows], np.log(weights), -np.inf)
         return np.exp(log_posterior(scores, log_priors))
 
-    def _mean(self, values: np.ndarray) -> float:
-        return float(np.average(values, weights=self._row_weights))
+    def _mean(self, values: np.ndarray, rows: _Rows) -> float:
+        return float(np.average(values, weights=self._row_weights[rows]))
 
     def _table(self) -> Table:
         source = self.problem.source
         return source.table if source.rows is None else source.table[source.rows]
 
-    def _scores(self, model: TableModel, n_rows: int | None = None) -> np.ndarray:
+    def _scores(self, model: TableModel, rows: _Rows = _ALL) -> np.ndarray:
         function = partial(TableModel.class_scores, model)
-        n_jobs = self.problem.parameters.n_jobs
-        return model.map(function, self._table()[:n_rows], n_jobs)
+        return model.map(function, self._table()[rows], self.problem.parameters.n_jobs)
 
     def _scoring_seconds(self, model: TableModel) -> float:
-        """Estimate the length of an E step, if time is limited."""
+        """Estimate how long all rows take to score, if time is limited."""
         if self.problem.parameters.max_time is None:
             return 0.0
-        began, n_rows = time.time(), min(len(self.codes), 1000)
-        self._scores(model, n_rows)
+        began, n_rows = time.time(), self._probe_size(model)
+        self._scores(model, slice(n_rows))
         return (time.time() - began) * len(self.codes) / n_rows
+
+    def _probe_size(self, model: TableModel) -> int:
+        return min(len(self.codes), math.ceil(_PROBE / model.bijection.n_classes))
+
+    def _plan_scoring(self, model: TableModel) -> tuple[_Rows, float]:
+        """Return the rows that an E step has the time for, and its seconds."""
+        seconds, n_rows = self._scoring_seconds(model), len(self.codes)
+        if seconds <= (most := _SCORING_TIME * max(self._seconds_left(), 0.0)):
+            return _ALL, seconds
+        size = max(int(n_rows * most / seconds), self._probe_size(model))
+        # Every run draws in the same order, so that their objectives compare.
+        random = np.random.default_rng(self.problem.settings["fold_seed"])
+        return np.sort(random.permutation(n_rows)[:size]), seconds * size / n_rows
 
     def _seconds_left(self) -> float:
         deadline = self.problem.deadline(self.time_share)
@@ -197,10 +219,13 @@ class EM:
 
     def _part_of_time(self, part: float, reserve: float = 0.0) -> float:
         """Return the share of ``max_time`` at which a part of the rest is spent."""
-        if (budget := self.problem.parameters.max_time) is None:
+        if math.isinf(left := self._seconds_left()):
             return self.time_share
-        kept = reserve + (1 - part) * max(self._seconds_left() - reserve, 0.0)
-        return self.time_share - kept / budget
+        kept = reserve + (1 - part) * max(left - reserve, 0.0)
+        return self.time_share - self._share_of_time(kept)
+
+    def _share_of_time(self, seconds: float) -> float:
+        return seconds / (self.problem.parameters.max_time or math.inf)
 
 
 def _joined(histories: list[History]) -> History:

@@ -1,12 +1,15 @@
 """The first responsibilities: guessed on a bounded sample, then extended."""
 
+import math
+from collections.abc import Callable
+
 import numpy as np
 from sklearn.ensemble import ExtraTreesRegressor
 
 from .._core.data import spans
 from .._engine.problem import Problem
 from .clustering import guess_clusters, k_means
-from .labelling import guess_classes
+from .labelling import amend, guess_classes
 from .labels import UNLABELLED, one_hot, places_in_class
 from .views import MAX_DIMENSIONS, make_views
 
@@ -14,53 +17,63 @@ _MAX_ROWS = 6000
 _MAX_LABELS = 1000
 # A round of Student-t EM takes rows x components x dimensions ** 2 products.
 _MAX_PRODUCTS = 2e8
+# Many labels make the vote better than trees can copy, so those two limits grow
+# in step with the labels beyond this many, up to a number of rows x components.
+_FEW_LABELS, _MAX_SHARES = 100, 600_000
 _ROWS_PER_SECOND = 300
-
-
-def labels_suffice(n_labels: int, n_classes: int) -> bool:
-    """Tell whether a deep model of the labelled rows beats the simple learners."""
-    return n_classes > 1 and n_labels >= max(300, 100 * n_classes)
+# A model of the labelled rows alone weighs this times the vote's doubt and the root
+# of the labels for each class. Below the least weight it is not worth training.
+_PILOT_WEIGHT, _LEAST_WEIGHT = 0.3, 0.2
+_LEAST_LABELS_PER_CLASS = 5
 
 
 def first_responsibilities(
     problem: Problem,
     codes: np.ndarray,
     owners: np.ndarray,
-    classes: np.ndarray | None,
+    pilot: Callable[[], np.ndarray | None],
     seconds: float,
 ) -> np.ndarray:
     """Return each row's share in each component.
 
     ``codes`` are the rows' classes and ``owners`` the components'; without labels
-    each component is a class. ``classes`` holds the rows' class probabilities, if
-    they are known, and ``seconds`` is the time that the whole run has.
+    each component is a class. ``pilot`` gives the rows' log posterior by a deep
+    model of the labelled ones, if time allows. The whole run has ``seconds``.
     """
-    n_classes, random = owners.max() + 1, problem.random
+    n_classes, random, free = owners.max() + 1, problem.random, codes == UNLABELLED
     if len(owners) == 1:
         return np.ones((len(codes), 1))
-    if classes is not None and n_classes == len(owners):
+    classes, n_labels = one_hot(codes, n_classes), np.count_nonzero(~free)
+    if not free.any() and n_classes == len(owners):
         return classes
-    size = _sample_size(problem, len(owners), seconds)
+    size = _sample_size(problem, len(owners), n_labels * free.any(), seconds)
     rows = _sample(codes, problem.data.weights, size, random)
     values = problem.source.values(rows)
     views = make_views(values, problem.source.schema.n_categories)
-    if classes is not None:
-        shares = classes[rows]
-    elif (codes == UNLABELLED).all():
+    shares, doubt = classes[rows], 0.0
+    if free.all():
         shares = guess_clusters(views, n_classes, random)
-    else:
-        shares = guess_classes(views, codes[rows], n_classes, random)
+    elif free.any():
+        shares, doubt = guess_classes(views, codes[rows], n_classes, random)
     pieces = _split(shares, owners, views.standard, random)
     pieces = _extend(problem, rows, values, pieces) + 1e-12
-    if classes is None:
-        return pieces
-    return pieces * (classes / (pieces @ one_hot(owners, n_classes)))[:, owners]
+    guesses = pieces @ one_hot(owners, n_classes)
+    classes[free] = guesses[free]
+    weight = _PILOT_WEIGHT * doubt * math.sqrt(n_labels / n_classes)
+    wanted = weight >= _LEAST_WEIGHT and n_labels >= _LEAST_LABELS_PER_CLASS * n_classes
+    if wanted and (opinion := pilot()) is not None:
+        classes[free] = amend(guesses[free], opinion[free], weight)
+    return pieces * (classes / guesses)[:, owners]
 
 
-def _sample_size(problem: Problem, n_components: int, seconds: float) -> int:
+def _sample_size(
+    problem: Problem, n_components: int, n_labels: int, seconds: float
+) -> int:
     work = n_components * min(problem.shape.n_columns, MAX_DIMENSIONS) ** 2
-    size = min(_MAX_ROWS, _MAX_PRODUCTS / work, _ROWS_PER_SECOND * seconds)
-    return int(max(size, 300, 20 * n_components))
+    size = min(_MAX_ROWS, _MAX_PRODUCTS / work)
+    grown = size * min(n_labels, _MAX_LABELS) / _FEW_LABELS
+    size = max(size, min(grown, _MAX_SHARES / n_components))
+    return int(max(min(size, _ROWS_PER_SECOND * seconds), 300, 20 * n_components))
 
 
 def _sample(
