@@ -24,6 +24,9 @@ from sklearn.utils.estimator_checks import (
 from skddm import DDMMixture
 from skddm._em import start
 from skddm._em.graph import Graph
+from skddm._em.labelling import guess_classes
+from skddm._em.views import make_views
+from skddm._engine.model import TableModel
 
 pytestmark = [
     pytest.mark.filterwarnings("error::RuntimeWarning"),
@@ -127,6 +130,33 @@ def test_clusters_that_are_not_the_classes_do_no_harm(count):
     together = quick(max_iter=4).fit(X, labels)
     errors = [np.mean(model.predict(X) != y) for model in (together, alone)]
     assert errors[0] <= min(errors[1] + 0.02, 0.1)
+
+
+def test_many_labels_find_the_one_learner_that_suits(rng):
+    # Neighbours follow these spirals, which no kernel or Student-t here can.
+    y, turn = np.arange(3000) % 2, np.sqrt(rng.uniform(9, 900, 3000))
+    arms = turn * np.exp(1j * (turn + np.pi * y))
+    X = np.c_[arms.real, arms.imag] + rng.normal(scale=0.35, size=(3000, 2))
+    guesses, doubt = guess_classes(make_views(X, np.zeros(2, int)), few(y, 150), 2, rng)
+    assert np.mean(guesses.argmax(axis=1) == y) > 0.98
+    assert doubt < 0.1
+
+
+def test_a_model_of_the_labelled_rows_amends_a_doubtful_vote(rng):
+    # Columns of noise hide the band from anything that uses distances.
+    X = rng.uniform(-1, 1, size=(1200, 18))
+    y = (np.abs(X[:, 0]) > 0.5).astype(int)
+    labels, model = few(y, 60), DDMMixture(n_members=1, random_state=0)
+    alone = model.fit(X[labels != -1], y[labels != -1]).predict(X)
+    together = model.fit(X, labels).predict(X)
+    assert np.mean(together == y) > max(np.mean(alone == y) - 0.02, 0.8)
+
+
+def test_smoothing_averages_neighbours_and_counts_copies_once():
+    graph = Graph(np.array([[0, 1, 3], [1, 0, 0], [3, 0, 0.0]]), np.array([0, 1, 2, 2]))
+    values = np.c_[[8.0, 4, 0, 2]]
+    assert_allclose(graph.smooth(values, 1).ravel(), [1.75, 8, 8, 8])
+    assert_allclose(graph.smooth(values, 2).ravel(), [8, 1.75, 1.75, 1.75])
 
 
 def test_matches_the_true_mixture(model):
@@ -361,6 +391,26 @@ def test_max_time_covers_all_restarts():
     model.fit(X)
     assert time.process_time() - began < 2.5
     assert adjusted_rand_score(y, model.predict(X)) > 0.95
+
+
+@pytest.mark.parametrize("labelled", [False, True])
+def test_a_short_max_time_limits_runs_and_scoring(monkeypatch, labelled):
+    # On this clock only scoring takes time: ten seconds for the whole table.
+    scored, class_scores = [], TableModel.class_scores
+
+    def counted(model, values, dtype):
+        scored.append(len(values))
+        return class_scores(model, values, dtype)
+
+    monkeypatch.setattr(TableModel, "class_scores", counted)
+    monkeypatch.setattr(time, "time", lambda: sum(scored) / 2000)
+    X, y = blobs(12_000, 8000)
+    frame = pd.DataFrame(X, columns=list("abc"))
+    model = quick(n_components=2, n_init=8, max_time=3)
+    model.fit(frame, few(y, 10) if labelled else None)
+    assert time.time() <= 3
+    assert adjusted_rand_score(y, model.predict(frame)) > 0.99
+    assert not labelled or np.mean(model.transduction_ == y) > 0.99
 
 
 @pytest.mark.parametrize("library", [pd, pl])

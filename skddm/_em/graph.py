@@ -64,6 +64,9 @@ class Graph:
         np.add.at(sums, self.nodes, values)
         return sums
 
+    def _node_means(self, values: np.ndarray) -> np.ndarray:
+        return self._by_node(values) / np.bincount(self.nodes)[:, None]
+
     def spread(self, targets: np.ndarray) -> np.ndarray:
         """Extend the non-zero entries of each column smoothly, to a mean of zero.
 
@@ -79,6 +82,13 @@ class Graph:
 
         sources = roots[:, None] * self._by_node(targets)
         return (_solve(apply, sources, diagonal) / roots[:, None])[self.nodes]
+
+    def smooth(self, values: np.ndarray, n_steps: int) -> np.ndarray:
+        """Replace the rows' values by the mean of their neighbours', repeatedly."""
+        means, degrees = self._node_means(values), self.weights.sum(axis=1)[:, None]
+        for _ in range(n_steps):
+            means = self.weights @ means / degrees
+        return means[self.nodes]
 
     def islands(self) -> tuple[int, np.ndarray]:
         """Return the number of unconnected parts, and the part of each node."""
@@ -102,7 +112,7 @@ class Graph:
 
     def cut(self, memberships: np.ndarray) -> float:
         """Return the mean share of a cluster's links that leave it."""
-        members = self._by_node(memberships) / np.bincount(self.nodes)[:, None]
+        members = self._node_means(memberships)
         flows = members.T @ (self.weights @ members)
         return float(np.mean(1 - flows.diagonal() / (flows.sum(axis=1) + 1e-300)))
 

@@ -4,7 +4,7 @@ No one assumption suits every table, so graphs, kernels and Student-t mixtures
 all vote, each weighted by how well it predicts labels that were hidden from it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -25,8 +25,9 @@ _RIVALRY = 10.0
 _SEPARATE = 0.55
 # The log odds between a row's class and each other one, after a unanimous vote.
 _MARGIN = 8.0
-# This many labels weigh the learners well enough to need no help from gaps.
-_MANY_LABELS = 300
+# With this many labels, errors on hidden ones tell the learners apart; with the
+# second number, the vote needs no help from gaps.
+_RUN_OFF_LABELS, _MANY_LABELS = 80, 300
 
 _SHARP = Students(freedom=20.0, ridge=0.002, pooling=0.3)
 _ROBUST = Students(freedom=5.0, ridge=0.02, pooling=1.0)
@@ -52,7 +53,7 @@ class _Ballot(NamedTuple):
 def guess_classes(
     views: Views, codes: np.ndarray, n_classes: int, random: np.random.Generator
 ) -> tuple[np.ndarray, float]:
-    """Return each row's probability of each class, and a doubt from 0 to below 1.
+    """Return each row's probability of each class, and a doubt from 0 to 1.
 
     The doubt is how far the guesses of hidden labels fall short. But a handful of
     labels cannot weigh the learners, so where clean gaps part the rows just as the
@@ -60,7 +61,7 @@ def guess_classes(
     """
     trials, known = _Trials(codes, n_classes), one_hot(codes, n_classes)
     vote = _vote(views, trials)
-    guesses, doubt = vote[0], 1 - max(trials.correlation(vote), _SEPARATE)
+    guesses, doubt = vote[0], 1 - max(trials.correlation(vote), 0.0)
     if known.sum() < _MANY_LABELS:
         cut = Cut(views.standard, n_classes, random)
         meets = cut.parts.T @ known > 0
@@ -71,7 +72,7 @@ def guess_classes(
 
 
 def amend(guesses: np.ndarray, log_posterior: np.ndarray, weight: float) -> np.ndarray:
-    """Add a density's vote, of a ``weight`` against 1, to guesses of unlabelled rows."""
+    """Add a density's vote to ``guesses``, which weigh 1 against its ``weight``."""
     opinion = _unit(_tempered(log_posterior))
     return _probabilities(_unit(np.log(guesses + 1e-6)) + weight * opinion)
 
@@ -85,7 +86,7 @@ class _Trials:
         # A lone label stays in every trial.
         tested = (codes != UNLABELLED) & (counts[codes] > 1)
         self._hidden = 1 + (places + codes)[tested] % _FOLDS, np.flatnonzero(tested)
-        self._answers = _unit(truth[tested])
+        self._answers, self.n_tested = _unit(truth[tested]), tested.sum()
         self.known = np.tile(truth, (1 + _FOLDS, 1, 1))
         self.known[self._hidden] = 0
         self.labelled = self.known.sum(axis=2) > 0
@@ -103,9 +104,20 @@ class _Trials:
         """Return the probabilities of the vote, of shape (trials, rows, classes)."""
         merits = np.array([self.correlation(_unit(b.scores)) for b in ballots])
         merits += (merits.mean() - _SEPARATE) * np.array([b.reliance for b in ballots])
+        return self._tally([b.scores for b in ballots], softmax(_RIVALRY * merits))
+
+    def run_off(self, rivals: list[np.ndarray]) -> np.ndarray:
+        """Return a vote of those with the fewest errors, give or take chance."""
+        truth = self._answers.argmax(axis=1)
+        errors = np.array(
+            [np.sum(scores[self._hidden].argmax(axis=1) != truth) for scores in rivals]
+        )
+        return self._tally(rivals, softmax(-2 * errors / np.sqrt(errors.min() + 1)))
+
+    def _tally(self, scores: list[np.ndarray], weights: np.ndarray) -> np.ndarray:
         total = np.zeros_like(self.known)
-        for weight, ballot in zip(softmax(_RIVALRY * merits), ballots, strict=True):
-            total += weight * _unit(ballot.scores)
+        for weight, each in zip(weights, scores, strict=True):
+            total += weight * _unit(each)
         return _probabilities(total)
 
 
@@ -129,19 +141,28 @@ def _unit(scores: np.ndarray) -> np.ndarray:
 def _vote(views: Views, trials: _Trials) -> np.ndarray:
     ballots = list(_kernels(views, trials))
     supervised = trials.count(ballots)
+    graphs = [Graph.of(x, 10) for x in (locally_whitened(views.standard), views.ranked)]
     # Labels are often chosen class by class, so their own shares mean little.
-    ballots += _graphs(views, trials, supervised.mean(axis=1, keepdims=True))
+    shares = supervised.mean(axis=1, keepdims=True)
+    for graph in graphs:
+        spread = _each_trial(graph.spread, trials.surprises(shares))
+        ballots.append(_Ballot(shares + spread, 1.0))
     ballots += _mixtures(views, trials, supervised, trials.count(ballots))
-    return trials.count(ballots)
+    vote = trials.count(ballots)
+    if trials.n_tested < _RUN_OFF_LABELS:
+        return vote
+    corrected = np.where(trials.labelled[..., None], trials.known, vote)
+    smoothed = _each_trial(lambda values: graphs[0].smooth(values, 3), corrected)
+    return trials.run_off([vote, smoothed, *(ballot.scores for ballot in ballots)])
 
 
-def _graphs(views: Views, trials: _Trials, shares: np.ndarray) -> Iterator[_Ballot]:
-    """Yield labels spread over neighbours, in about the classes' ``shares``."""
-    n_trials, n_rows, _ = trials.known.shape
-    targets = np.hstack(list(trials.surprises(shares)))
-    for points in (locally_whitened(views.standard), views.ranked):
-        scores = Graph.of(points, 10).spread(targets).reshape(n_rows, n_trials, -1)
-        yield _Ballot(shares + scores.swapaxes(0, 1), 1.0)
+def _each_trial(
+    function: Callable[[np.ndarray], np.ndarray], values: np.ndarray
+) -> np.ndarray:
+    """Apply a function of columns to (trials, rows, classes), in one call."""
+    n_trials, n_rows, _ = values.shape
+    columns = function(np.hstack(list(values)))
+    return columns.reshape(n_rows, n_trials, -1).swapaxes(0, 1)
 
 
 def _kernels(views: Views, trials: _Trials) -> Iterator[_Ballot]:

@@ -23,7 +23,7 @@ _FEW_LABELS, _MAX_SHARES = 100, 600_000
 _ROWS_PER_SECOND = 300
 # A model of the labelled rows alone weighs this times the vote's doubt and the root
 # of the labels for each class. Below the least weight it is not worth training.
-_PILOT_WEIGHT, _LEAST_WEIGHT = 0.3, 0.2
+_PILOT_WEIGHT, _LEAST_WEIGHT = 0.27, 0.2
 _LEAST_LABELS_PER_CLASS = 5
 
 
@@ -119,8 +119,9 @@ def _extend(
     low, high = np.fmin.reduce(values), np.fmax.reduce(values)
     extent = np.where(high > low, high - low, 1.0)
     seed = problem.random.integers(2**31)
+    # A least size of leaf would end a branch at the first random cut near an edge.
     forest = ExtraTreesRegressor(
-        32, max_features=0.5, min_samples_leaf=2, random_state=seed
+        32, max_features=0.5, min_samples_split=4, random_state=seed
     ).fit((values - low) / extent, shares)
     for part in spans(len(others), max(1, 2**20 // values.shape[1])):
         cells = problem.source.values(others[part]).clip(low, high)
