@@ -61,6 +61,22 @@ class Cut:
         )
 
 
+def divide_classes(
+    shares: np.ndarray,
+    owners: np.ndarray,
+    points: np.ndarray,
+    random: np.random.Generator,
+) -> np.ndarray:
+    """Return p(component | row, its owner), by k-means on each class's likely rows."""
+    pieces = np.ones((len(shares), len(owners)))
+    for label in np.flatnonzero(np.bincount(owners) > 1):
+        own = owners == label
+        likely = shares[:, label] >= min(0.5, shares[:, label].max())
+        pieces[np.ix_(likely, own)] = k_means(points[likely], own.sum(), random)
+        pieces[np.ix_(~likely, own)] /= own.sum()
+    return pieces
+
+
 def k_means(
     points: np.ndarray, n_clusters: int, random: np.random.Generator
 ) -> np.ndarray:

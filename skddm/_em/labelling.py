@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import logsumexp, softmax
 from sklearn.metrics.pairwise import euclidean_distances
 
 from .._core.data import spans
-from .clustering import Cut
+from .clustering import Cut, divide_classes
 from .graph import Graph
 from .labels import UNLABELLED, one_hot, places_in_class
 from .student import Students
@@ -33,6 +33,9 @@ _SHARP = Students(freedom=20.0, ridge=0.002, pooling=0.3)
 _ROBUST = Students(freedom=5.0, ridge=0.02, pooling=1.0)
 _LINEAR = Students(freedom=30.0, ridge=0.1, pooling=1e9)
 _SMOOTH = Students(freedom=10.0, ridge=0.5, pooling=0.3)
+_LOCAL = Students(freedom=10.0, ridge=0.05, pooling=1.0)
+# A class is modelled in pieces of this many rows for each dimension, up to a limit.
+_PIECE_ROWS, _MAX_PIECES = 12, 8
 
 
 class _Ballot(NamedTuple):
@@ -60,7 +63,7 @@ def guess_classes(
     labels do, the gaps decide.
     """
     trials, known = _Trials(codes, n_classes), one_hot(codes, n_classes)
-    vote = _vote(views, trials)
+    vote = _vote(views, trials, random)
     guesses, doubt = vote[0], 1 - max(trials.correlation(vote), 0.0)
     if known.sum() < _MANY_LABELS:
         cut = Cut(views.standard, n_classes, random)
@@ -138,7 +141,7 @@ def _unit(scores: np.ndarray) -> np.ndarray:
     return centred / (centred.std(axis=(-2, -1), keepdims=True) + 1e-12)
 
 
-def _vote(views: Views, trials: _Trials) -> np.ndarray:
+def _vote(views: Views, trials: _Trials, random: np.random.Generator) -> np.ndarray:
     ballots = list(_kernels(views, trials))
     supervised = trials.count(ballots)
     graphs = [Graph.of(x, 10) for x in (locally_whitened(views.standard), views.ranked)]
@@ -153,7 +156,8 @@ def _vote(views: Views, trials: _Trials) -> np.ndarray:
         return vote
     corrected = np.where(trials.labelled[..., None], trials.known, vote)
     smoothed = _each_trial(lambda values: graphs[0].smooth(values, 3), corrected)
-    return trials.run_off([vote, smoothed, *(ballot.scores for ballot in ballots)])
+    rivals = [vote, smoothed, *_pieces(views.standard, smoothed, random)]
+    return trials.run_off([*rivals, *(ballot.scores for ballot in ballots)])
 
 
 def _each_trial(
@@ -210,3 +214,20 @@ def _mixtures(
         ]
         scores = _tempered(np.array(runs)).swapaxes(0, 1)
         yield from map(_Ballot, scores, reliance_by_round.values())
+
+
+def _pieces(
+    points: np.ndarray, guesses: np.ndarray, random: np.random.Generator
+) -> Iterator[np.ndarray]:
+    """Yield a mixture of several Student-t for each class, if the rows suffice."""
+    n_trials, n_rows, n_classes = guesses.shape
+    count = min(n_rows // (_PIECE_ROWS * n_classes * points.shape[1]), _MAX_PIECES)
+    if count < 2:
+        return
+    owners = np.arange(n_classes).repeat(count)
+    pieces = divide_classes(guesses[0], owners, points, random)
+    scores = np.empty_like(guesses)
+    for trial in range(n_trials):
+        (joint,) = _LOCAL.rounds(points, pieces * guesses[trial][:, owners], [3])
+        scores[trial] = logsumexp(joint.reshape(n_rows, n_classes, count), axis=2)
+    yield _tempered(scores)

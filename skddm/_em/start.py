@@ -8,7 +8,7 @@ from sklearn.ensemble import ExtraTreesRegressor
 
 from .._core.data import spans
 from .._engine.problem import Problem
-from .clustering import guess_clusters, k_means
+from .clustering import divide_classes, guess_clusters
 from .labelling import amend, guess_classes
 from .labels import UNLABELLED, one_hot, places_in_class
 from .views import MAX_DIMENSIONS, make_views
@@ -55,7 +55,7 @@ def first_responsibilities(
         shares = guess_clusters(views, n_classes, random)
     elif free.any():
         shares, doubt = guess_classes(views, codes[rows], n_classes, random)
-    pieces = _split(shares, owners, views.standard, random)
+    pieces = shares[:, owners] * divide_classes(shares, owners, views.standard, random)
     pieces = _extend(problem, rows, values, pieces) + 1e-12
     guesses = pieces @ one_hot(owners, n_classes)
     classes[free] = guesses[free]
@@ -88,22 +88,6 @@ def _sample(
     effective = round(weights.sum() ** 2 / (weights @ weights))
     first = order[: min(size, max(effective, 20))]
     return np.union1d(labelled, first[codes[first] == UNLABELLED])
-
-
-def _split(
-    shares: np.ndarray,
-    owners: np.ndarray,
-    points: np.ndarray,
-    random: np.random.Generator,
-) -> np.ndarray:
-    """Divide each class among its components, by k-means on its likely rows."""
-    pieces = shares[:, owners]
-    for label in np.flatnonzero(np.bincount(owners) > 1):
-        own = owners == label
-        likely = shares[:, label] >= min(0.5, shares[:, label].max())
-        pieces[np.ix_(likely, own)] *= k_means(points[likely], own.sum(), random)
-        pieces[np.ix_(~likely, own)] /= own.sum()
-    return pieces
 
 
 def _extend(
