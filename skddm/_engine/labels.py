@@ -8,6 +8,11 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from .._columns import as_table
 
+_UNLABELLED = (
+    "To learn from unlabelled rows too, label them -1 and fit a DDMMixture; "
+    "otherwise drop them."
+)
+
 
 def check_labels(y: Any, X: Any, name: str) -> np.ndarray:
     """Return one label for each row of X."""
@@ -15,12 +20,14 @@ def check_labels(y: Any, X: Any, name: str) -> np.ndarray:
         raise ValueError(
             "A classifier requires y to be passed, but the target y is None."
         )
-    labels = column_or_1d(y, warn=True, input_name=name)
+    labels = column_or_1d(y, warn=True)
     check_consistent_length(as_table(X), labels)
     if labels.dtype.kind == "f" and not np.isfinite(labels).all():
-        raise ValueError(f"Input {name} contains NaN or infinity.")
+        raise ValueError(f"Input {name} contains NaN or infinity. {_UNLABELLED}")
     if labels.dtype == object and len({isinstance(v, str) for v in labels}) > 1:
-        raise ValueError(f"{name} holds missing labels, or labels of several types.")
+        raise ValueError(
+            f"{name} holds missing labels, or labels of several types. {_UNLABELLED}"
+        )
     check_classification_targets(labels)
     return labels
 
