@@ -122,7 +122,7 @@ class LatentDisplay:
             self._histogram(panel, z[~np.isnan(z)])
             panel.set_title(name, fontsize="small", **PLAIN)
         grid[n_rows // 2, 0].set_ylabel("Share of rows")
-        self.axes_[0].legend(fontsize="x-small", frameon=False, handlelength=1)
+        self._legend(grid[0, 0])
         self._matrix(self.dependence_ax_)
         return self
 
@@ -140,6 +140,16 @@ class LatentDisplay:
         if expected.max() > 0.3:
             ax.set_yscale("log")
         ax.tick_params(labelsize="small")
+
+    def _legend(self, ax: Any) -> None:
+        """Put the legend above a panel's title, where it hides no bar."""
+        ax.legend(
+            loc="lower center",
+            bbox_to_anchor=(0.5, 1),
+            borderaxespad=2,
+            fontsize="small",
+            frameon=False,
+        )
 
     def _matrix(self, ax: Any) -> None:
         top = max(_NOTABLE_NATS, np.nan_to_num(self.dependence).max())
