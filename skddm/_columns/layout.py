@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .fields import Field
-from .lattices import Lattice, single_slack
+from .lattices import SINGLE_EPS, Lattice, single_slack
 from .readings import Reading
 from .tables import Array
 
@@ -170,7 +170,7 @@ def _side(
         limit = float(side * len(field.categories))
     elif math.isfinite(end):
         if ties.lattice is not None:
-            index, knee, reach = _last_cell(ties.lattice, end, sign)
+            index, knee, reach = _last_cell(field, reading, ties.lattice, side)
         else:
             knee = reading.seen[side]
         if ties.atoms and sign * ties.atoms[-side] >= sign * knee - reach:
@@ -188,14 +188,25 @@ def _side(
     }
 
 
-def _last_cell(lattice: Lattice, bound: float, sign: int) -> tuple[float, float, float]:
-    """Return the index, value and reach of the outermost cell within a bound."""
+def _last_cell(
+    field: Field, reading: Reading, lattice: Lattice, side: int
+) -> tuple[float, float, float]:
+    """Return the index, value and reach of the outermost cell within the support."""
+    bound, sign = reading.support[side], 2 * side - 1
     position = float(lattice.position(bound))
     if lattice.is_grid:
         return float(np.rint(position)), bound, 0.0
     on = lattice.holds(np.array(bound))
     index = float(np.rint(position) if on else sign * np.floor(sign * position))
     point = bound if on and lattice.decimals < 0 else lattice.point(index)
+    if sign * point > sign * reading.declared[side]:
+        # A bound just short of a point excludes it, unless rounding made it so.
+        rounded = not field.integer and math.isclose(point, bound, rel_tol=SINGLE_EPS)
+        if rounded or index == np.rint(lattice.position(reading.seen[side])):
+            point = bound
+        else:
+            index -= sign
+            point = lattice.point(index)
     slack = max(lattice.slack, float(single_slack(np.array(point), lattice.step)))
     # Adding zero turns -0.0 into 0.0.
     return index, point + 0.0, slack * lattice.step

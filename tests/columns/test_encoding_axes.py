@@ -284,3 +284,27 @@ def test_state_loads_memory_mapped(tmp_path):
     loaded = Encoding.from_state(joblib.load(tmp_path / "state", mmap_mode="r"))
     assert_array_equal(loaded.encode(TABLE - 1), ALL.encode(TABLE - 1))
     assert_array_equal(loaded.decode(TABLE), ALL.decode(TABLE))
+
+
+@pytest.mark.parametrize("sign", [-1, 1])
+@pytest.mark.parametrize(
+    ("step", "bound", "last"),
+    [
+        (1, 1e-9, 1),
+        (0.1, 1e-9, 0.1),
+        (0.1, 0.1 * 3, 0.1 * 3),
+        (0.1, float(np.float32(0.1)), float(np.float32(0.1))),
+    ],
+)
+def test_a_lattice_stays_within_a_bound_beside_a_point(sign, step, bound, last):
+    x = sign * step * np.arange(5, 15)
+    encoding = fit(x, bounds={0: (sign * bound, None)[::sign]})
+    assert encoding.decode(np.array([[-sign * 1e6]])) == sign * last
+    assert np.isfinite(score(encoding, [sign * last]))
+    assert score(encoding, [0]) == -np.inf
+
+
+def test_a_bound_beside_a_point_keeps_the_cell_of_a_training_value():
+    encoding = fit(np.r_[1e-9, np.arange(1, 15) / 10], bounds={0: (1e-9, None)})
+    assert encoding.decode(np.array([[-1e6]])) == 1e-9
+    assert np.isfinite(score(encoding, [1e-9]))
