@@ -202,11 +202,10 @@ def _last_cell(
     if sign * point > sign * reading.declared[side]:
         # A bound just short of a point excludes it, unless rounding made it so.
         rounded = not field.integer and math.isclose(point, bound, rel_tol=SINGLE_EPS)
-        if rounded or index == np.rint(lattice.position(reading.seen[side])):
-            point = bound
-        else:
+        if not rounded and index != np.rint(lattice.position(reading.seen[side])):
             index -= sign
             point = lattice.point(index)
+    point = float(np.clip(point, *reading.declared))
     slack = max(lattice.slack, float(single_slack(np.array(point), lattice.step)))
     # Adding zero turns -0.0 into 0.0.
     return index, point + 0.0, slack * lattice.step

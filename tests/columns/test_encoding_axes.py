@@ -308,3 +308,9 @@ def test_a_bound_beside_a_point_keeps_the_cell_of_a_training_value():
     encoding = fit(np.r_[1e-9, np.arange(1, 15) / 10], bounds={0: (1e-9, None)})
     assert encoding.decode(np.array([[-1e6]])) == 1e-9
     assert np.isfinite(score(encoding, [1e-9]))
+
+
+def test_bounds_hold_where_both_lie_on_one_side_of_a_point():
+    x = 1 + np.array([2e-16, 3e-15, 6e-15])
+    values = fit(x, bounds={0: (x[0], x[-1])}).decode(np.array([[-9.0], [0], [9]]))
+    assert ((x[0] <= values) & (values <= x[-1])).all()
