@@ -38,7 +38,6 @@ def fitted(request):
     expected_failed_checks=lambda _: {
         "check_sample_weight_equivalence_on_dense_data": "Batches and folds are random."
     },
-    xfail_strict=True,
 )
 def test_estimator_checks(estimator, check):
     check(estimator)

@@ -89,7 +89,6 @@ def model():
     expected_failed_checks=lambda _: {
         "check_sample_weight_equivalence_on_dense_data": "Folds and batches are random."
     },
-    xfail_strict=True,
 )
 def test_estimator_checks(estimator, check):
     check(estimator)

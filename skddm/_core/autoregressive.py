@@ -13,11 +13,13 @@ from .categories import Categories
 from .data import ABSENT, GIVEN, SCORED, Axes, Rows, Snap, as_tensor, repeated, take
 from .features import (
     N_CONTEXT,
+    N_DIRECT,
     N_FEATURES,
     Warped,
     cell_targets,
     column_features,
     context_features,
+    direct_features,
     open_ends,
     warp_cells,
 )
@@ -39,6 +41,7 @@ class Batch(NamedTuple):
     one_hot: Tensor | None
     label: Tensor | None
     context: Tensor | None
+    direct: Tensor | None
     base_logits: Tensor | None
     lower: Tensor
     upper: Tensor | None
@@ -97,6 +100,8 @@ class Autoregressive(Sequential):
         self.network = MaskedNetwork(
             self.n_columns, inputs, outputs, settings["width"], settings["depth"]
         )
+        # With fewer units than columns, a column's heads also read its own prediction.
+        self.is_direct = (sizes == 0).sum() > settings["width"] > 2
         self.row_size = sum(map(len, inputs.values())) + 4 * N_WARPS * self.n_columns
         widest = self.n_members * (sum(map(len, outputs.values())) + settings["width"])
         self.chunk_size = int(np.clip(2**20 // widest, 128, 2048))
@@ -130,6 +135,9 @@ class Autoregressive(Sequential):
             bias = parameters["mixture_bias"].view(len(seeds), -1, *blank.head_shape)
             heads = blank._first_heads(warped, rows, memberships)
             bias.copy_(blank._fit_ties(heads, rows, memberships))
+            if blank.is_direct:
+                shape = (len(seeds), bias[0].numel(), N_DIRECT)
+                parameters["direct_weight"] = bias.new_zeros(shape)
         if "softmax_bias" in parameters:
             one_hot = blank._one_hot(rows, torch.float64)
             counts = one_hot @ weights + 0.5
@@ -242,6 +250,9 @@ class Autoregressive(Sequential):
         x, slope, half = warped
         residual, scale = self.gaussians.residuals(x, rows.roles, rows.labels, own)
         inputs = self.inputs(rows, column_features(x, residual, dtype))
+        direct = None
+        if self.is_direct:
+            direct = direct_features((x - residual / scale)[:, self._numeric], dtype)
         scored = None if rows.roles is None else (rows.roles == SCORED).to(dtype)
         if own is not None:
             slope *= (-self.warps.optimism * (own > 0)).exp()
@@ -252,15 +263,30 @@ class Autoregressive(Sequential):
         if self.frequencies is not None:
             left_out = None if own is None else own * inputs["one_hot"]
             logits = self.frequencies.logits(rows, left_out).to(dtype)
-        return Batch(**inputs, base_logits=logits, **targets._asdict(), scored=scored)
+        return Batch(
+            **inputs,
+            direct=direct,
+            base_logits=logits,
+            **targets._asdict(),
+            scored=scored,
+        )
 
     def _outputs(
         self, parameters: Parameters, batch: Batch, dropout: Dropout | None = None
     ) -> dict[str, Tensor]:
         outputs = self.network(parameters, batch._asdict(), dropout)
+        if batch.direct is not None:
+            outputs["mixture"] += self.direct_outputs(parameters, batch.direct)
         if batch.base_logits is not None:
             outputs["softmax"] += batch.base_logits
         return outputs
+
+    def direct_outputs(
+        self, parameters: Parameters, features: Tensor, part: slice = slice(None)
+    ) -> Tensor:
+        """Return what `direct_features` add to some of the mixtures' outputs."""
+        weight = parameters["direct_weight"][:, part]
+        return (weight.unflatten(1, (len(features), -1)) @ features).flatten(1, 2)
 
     def _heads(self, outputs: Tensor) -> Tensor:
         return outputs.view(len(outputs), -1, *self.head_shape, outputs.shape[-1])

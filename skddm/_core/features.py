@@ -11,6 +11,7 @@ from .warp import LINEAR, N_WARPS, QUANTILE, Warps
 
 N_FEATURES = 4 + N_WARPS
 N_CONTEXT = 3
+N_DIRECT = 6
 _FREQUENCY = 3.0
 # In units of the residual: the width that stands for a point, and infinity.
 _POINT, _FAR = 1e-9, 1e12
@@ -54,9 +55,16 @@ def context_features(features: Tensor, given: Tensor) -> Tensor:
     return torch.cat([features[:, 0] * given, features[:, 1] * given, given])
 
 
+def direct_features(means: Tensor, dtype: torch.dtype) -> Tensor:
+    """Map Gaussian means of (warps, columns, rows) to (columns, features, rows)."""
+    value, rank = means[[LINEAR, QUANTILE]].to(dtype).clamp_(-6, 6)
+    waves = [wave(f * rank) for f in (1.5, 3.0) for wave in (torch.sin, torch.cos)]
+    return torch.stack([value, rank, *waves], 1)
+
+
 def point_targets(residual: Tensor, slope: Tensor, dtype: torch.dtype) -> Targets:
     return Targets(
-        _per_column(residual, dtype), None, None, _per_column(slope, dtype).log_()
+        _per_column(residual, dtype), None, None, _per_column(slope.log(), dtype)
     )
 
 

@@ -260,4 +260,5 @@ def _fast_dtype(device: torch.device) -> torch.dtype:
 
 def _pooled(rows: Rows) -> Rows:
     """Return all pixels as one column, one image after another."""
-    return Rows(*(None if a is None else a.T.reshape(1, -1) for a in rows[:3]))
+    upper, roles = (None if a is None else a.T.reshape(1, -1) for a in rows[1:3])
+    return Rows(rows.lower.T.reshape(1, -1), upper, roles)

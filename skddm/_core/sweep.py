@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .categories import limit
 from .data import SCORED, Rows, Snap, put
-from .features import N_FEATURES, column_features, warp_cells
+from .features import N_FEATURES, column_features, direct_features, warp_cells
 from .gaussian import Conditioner
 from .rules import Rule
 from .warp import N_WARPS
@@ -48,6 +48,10 @@ def sweep(model: "Autoregressive", rows: Rows, snap: Snap, rule: Rule) -> Tensor
             one_hot = position == torch.arange(size, device=model.device)[:, None]
             put(inputs["one_hot"][network.part("one_hot", k + 1)], one_hot, scored)
         else:
+            if model.is_direct:
+                direct = direct_features(base.mean[:, None], rule.dtype)
+                part = network.part("mixture", k)
+                outputs["mixture"] += model.direct_outputs(parameters, direct, part)
             heads = outputs["mixture"].unflatten(1, model.head_shape)
             position = rule.number(k, heads, base)
         put(result[k], position, scored)

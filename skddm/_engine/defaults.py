@@ -86,7 +86,12 @@ def plan(
     batch = 64 * round(_by_rows(shape, (500, 2), (3000, 3), (8000, 4), (1_000_000, 12)))
     rows_per_column = shape.n_rows // shape.n_columns + 1
     learning_rate = float(parameters.learning_rate)
-    if parameters.image_shape is not None:
+    # Each column of a wide table adds to the signal of a row, and to a step's effect.
+    narrow = min(1.0, 128 / shape.n_columns)
+    if parameters.image_shape is None:
+        batch = 16 * round(batch * narrow**0.75 / 16) or 16
+        learning_rate *= narrow**0.65
+    else:
         # Every pixel is an example for the shared weights.
         batch, rows_per_column = (
             min(64, max(4, 6400 // shape.n_columns)),
@@ -98,7 +103,7 @@ def plan(
         shape, (30, 100), (1000, 300), (5000, 900), (20_000, 2600), (10**6, 10_000)
     )
     # A step of a wide table is dear, and its many columns each teach the network.
-    steps *= min(1.0, 100 / shape.n_columns) ** 0.75
+    steps *= min(1.0, 100 / shape.n_columns) ** 0.4
     round_steps = max(6, round(steps / _ROUNDS))
     if deadline is not None:
         effort *= _BUDGETED_EFFORT
