@@ -13,9 +13,11 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 
 from ._columns import polars_as_pandas
+from ._engine.blend import Blend, Trial
 from ._engine.checks import Range, make_generator, one_of
 from ._engine.conditioning import draw_missing, expect_missing
 from ._engine.model import TableModel
+from ._engine.problem import Problem
 from ._engine.unlabelled import UnlabelledDDM
 
 
@@ -25,7 +27,9 @@ class DDMImputer(OneToOneFeatureMixin, TransformerMixin, UnlabelledDDM):
 
     A gap gets its conditional mean given the row's observed cells, moved to the
     nearest valid value of a lattice, or its likeliest category. The training
-    rows may have gaps of their own, or none.
+    rows may have gaps of their own, or none. On a table of up to 3,000 rows, means
+    are blended with an interpolation between the nearest training rows, which the
+    fitted imputer then holds.
 
     The parameters that are not listed here, and the attributes, are those of
     `DDMDensity`, apart from its latents. `bijection` must be ``"autoregressive"``.
@@ -62,6 +66,13 @@ class DDMImputer(OneToOneFeatureMixin, TransformerMixin, UnlabelledDDM):
         "n_draws": Range(Integral, 1, 4096, "[]"),
     }
 
+    def _learn(self, problem: Problem, start: TableModel) -> None:
+        # It comes first, so that training allows for it under max_time.
+        trial = Trial.of(problem)
+        super()._learn(problem, start)
+        blend = trial.blend(self._model) if trial else None
+        self._blend = blend.to_state() if blend else None
+
     def transform(self, X: Any) -> Any:
         """Fill the missing cells.
 
@@ -83,10 +94,8 @@ class DDMImputer(OneToOneFeatureMixin, TransformerMixin, UnlabelledDDM):
             draw = partial(_draw, model, seed, int(self.n_draws))
             values = model.map(draw, table, self.n_jobs, np.arange(len(table)))
         else:
-            seed = model.bijection.settings["fold_seed"]
-            expect = partial(
-                expect_missing, model, seed=seed, n_draws=int(self.n_draws)
-            )
+            blend = Blend.from_state(self._blend) if self._blend else None
+            expect = partial(_expect, model, blend, int(self.n_draws))
             values = model.map(expect, table, self.n_jobs)
         filled = model.schema.fill(table, values)
         # scikit-learn would convert it through one array, and lose the dtypes.
@@ -101,6 +110,24 @@ class DDMImputer(OneToOneFeatureMixin, TransformerMixin, UnlabelledDDM):
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def _expect(
+    model: TableModel,
+    blend: Blend | None,
+    n_draws: int,
+    values: np.ndarray,
+    dtype: torch.dtype,
+) -> np.ndarray:
+    result, gappy = values.copy(), np.isnan(values).any(1)
+    if gappy.any():
+        known, seed = values[gappy], model.bijection.settings["fold_seed"]
+        expected = expect_missing(model, known, dtype, seed, n_draws)
+        means = blend.means(known, expected) if blend else expected.typical
+        numeric = model.schema.n_categories == 0
+        valid = np.where(numeric, model.encoding.nearest(means), expected.typical)
+        result[gappy] = np.where(np.isnan(known), valid, known)
+    return result
 
 
 def _draw(

@@ -211,3 +211,19 @@ def test_a_bad_parameter_is_named(parameter):
         imputer.fit(gaussian(20, 0))
     with pytest.raises(NotFittedError):
         imputer.transform(gaussian(20, 0))
+
+
+def test_a_small_table_on_a_winding_curve_is_filled_from_its_neighbours(rng):
+    def curve(n_rows):
+        return np.sin(rng.uniform(0, 6, (n_rows, 1)) * np.arange(1, 9) + np.arange(8))
+
+    train, truth = curve(300), curve(100)
+    imputer, X = DDMImputer(random_state=0).fit(train), with_gaps(truth, 0.15)
+    filled, gap = imputer.transform(X), np.isnan(X)
+    # A column's standard deviation is 0.71.
+    assert np.median(np.abs(filled - truth)[gap]) < 0.04
+    np.testing.assert_array_equal(filled[~gap], X[~gap])
+    np.testing.assert_array_equal(variant(imputer).transform(X), filled)
+    alone = np.vstack([imputer.transform(row[None]) for row in X[:5]])
+    np.testing.assert_allclose(alone, filled[:5], atol=1e-7)
+    assert np.isfinite(imputer.transform([[1e300] + [NAN] * 7, [NAN] * 8])).all()

@@ -33,6 +33,15 @@ class Candidates(NamedTuple):
     log_weights: np.ndarray
 
 
+class Expectation(NamedTuple):
+    """Each cell's mean or likeliest category, and the extent of its candidates."""
+
+    typical: np.ndarray
+    spread: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+
 def draw_missing(
     model: TableModel,
     known: np.ndarray,
@@ -54,22 +63,28 @@ def draw_missing(
 
 def expect_missing(
     model: TableModel, known: np.ndarray, dtype: torch.dtype, seed: int, n_draws: int
-) -> np.ndarray:
-    """Return a copy of ``known`` with a mean or a likeliest category for each NaN.
+) -> Expectation:
+    """Summarise the candidates of each row. Means are not yet valid values.
 
     All rows share their uniforms, so none depends on another or on chance.
     """
-    result, n_columns = np.array(known), known.shape[1]
+    result = Expectation(known.copy(), np.zeros_like(known), known.copy(), known.copy())
+    n_columns = known.shape[1]
     points = qmc.Sobol(3 * n_columns, rng=seed).random_base2((n_draws - 1).bit_length())
     for rows in _gappy_blocks(model, known, n_draws):
         uniforms = np.tile(
             points[:n_draws].reshape(-1, n_columns, 3), (len(rows), 1, 1, 1)
         )
         candidates = _propose(model, known[rows], uniforms, dtype)
-        typical = model.encoding.nearest(_mean(model, candidates))
+        values = _clipped(model, candidates.values)
+        typical = (values * _tempered(candidates.log_weights)[..., None]).sum(1)
         for k in np.flatnonzero(model.schema.n_categories).tolist():
             typical[:, k] = _mode(candidates, k)
-        result[rows] = np.where(np.isnan(known[rows]), typical, known[rows])
+        result.typical[rows] = typical
+        result.spread[rows] = np.hypot.reduce(
+            (values - typical[:, None]) / n_draws**0.5, 1
+        )
+        result.low[rows], result.high[rows] = values.min(1), values.max(1)
     return result
 
 
@@ -126,16 +141,15 @@ def _sweep(model: TableModel, copies: Rows, rule: Replay, n_draws: int) -> Tenso
     return network.inner.sweep(copies._replace(labels=labels), model.snap, rule)
 
 
-def _mean(model: TableModel, candidates: Candidates) -> np.ndarray:
-    """Average candidates, whose tails may be too heavy to have a mean.
+def _clipped(model: TableModel, values: np.ndarray) -> np.ndarray:
+    """Clip candidates, whose tails may be too heavy to have a mean.
 
-    They are clipped to the training range, widened to hold most of a row's own.
+    The limits are the training range, widened to hold most of a row's own.
     """
     knots = _network(model).warps.knots[:, [0, -1]]
     low, high = model.encoding.decode(knots.T.cpu().numpy())
-    bulk = np.quantile(candidates.values, [0.1, 0.9], axis=1, keepdims=True)
-    values = candidates.values.clip(np.minimum(low, bulk[0]), np.maximum(high, bulk[1]))
-    return (values * _tempered(candidates.log_weights)[..., None]).sum(1)
+    bulk = np.quantile(values, [0.1, 0.9], axis=1, keepdims=True)
+    return values.clip(np.minimum(low, bulk[0]), np.maximum(high, bulk[1]))
 
 
 def _tempered(log_weights: np.ndarray) -> np.ndarray:

@@ -44,14 +44,16 @@ class UnlabelledDDM(BaseDDM):
         """
         with self._fitting(X) as previous:
             problem = Problem(self, X, sample_weight, X_val=X_val, previous=previous)
-            start = previous or self._start(problem)
-            self._keep(problem, *train_or_cluster(problem, start, self.max_clusters))
+            self._learn(problem, previous or self._start(problem))
         return self
 
     @property
     def n_clusters_(self) -> int:
         check_is_fitted(self)
         return getattr(self._model.bijection, "n_clusters", 1)
+
+    def _learn(self, problem: Problem, start: TableModel) -> None:
+        self._keep(problem, *train_or_cluster(problem, start, self.max_clusters))
 
     def _start(self, problem: Problem) -> TableModel:
         return problem.start()
