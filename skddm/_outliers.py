@@ -23,7 +23,7 @@ from ._engine.problem import Problem
 
 _AUTO_LEVEL = 0.05
 _CANDIDATES = 8
-_FIRST_BATCH = 16
+_FIRST_BATCH, _COMPLETED_BATCH = 16, 128
 # A share is read off part of the training rows if this many of them lie within it.
 _FEWEST_FLAGGED = 10
 _SAMPLE_ROWS, _SAMPLE_CELLS = 5000, 2**20
@@ -207,7 +207,8 @@ class DDMOutlierDetector(OutlierMixin, BaseDDM):
         p_values : ndarray of shape (n_samples,)
             About uniform for rows like the training rows. With ``n`` held-out
             rows, the least is ``1 / (n + 1)``. ``n`` is at most 2,000, or 250 for
-            a row with several gaps in a wide table.
+            a row with several gaps in a wide table. It is lower if `max_time` ran
+            out while the gaps of the held-out rows were being filled.
         """
         return self._ask(Oddness.p_values, X)
 
@@ -267,15 +268,32 @@ def _fit_oddness(problem: Problem, model: TableModel) -> Oddness:
     size = min(_SAMPLE_ROWS, _SAMPLE_CELLS // n_columns)
     index = resample(np.arange(n_rows), problem.data.weights, problem.random, size)
     held_out = _held_out(problem, model)
-    values = np.r_[problem.source.values(index), held_out.values]
-    sample, completed = np.split(_complete(model, values, problem.random), [len(index)])
-    return Oddness.of(model, sample, held_out._replace(values=completed))
+    tables = [problem.source.values(index), held_out.values]
+    sample, completed = _complete(model, tables, problem.random, problem.deadline(0.8))
+    held_out = held_out.take(slice(len(completed)))._replace(values=completed)
+    return Oddness.of(model, sample, held_out)
 
 
 def _complete(
-    model: TableModel, values: np.ndarray, random: np.random.Generator
-) -> np.ndarray:
-    """Draw the missing cells, alike in copies of a row, so that they stay copies."""
+    model: TableModel,
+    tables: list[np.ndarray],
+    random: np.random.Generator,
+    deadline: float | None,
+) -> list[np.ndarray]:
+    """Draw the missing cells, alike in copies of a row, so that they stay copies.
+
+    The tables advance together, and end where they are at the deadline.
+    """
+    values = np.concatenate(tables)
     hashes = column_hashes(values).sum(1)
     _, first, copy = np.unique(hashes, return_index=True, return_inverse=True)
-    return draw_missing(model, values[first], random, _CANDIDATES)[copy]
+    distinct, lengths = values[first], list(map(len, tables))
+    copies = np.split(copy, np.cumsum(lengths)[:-1])
+    end, step = 0, max(lengths) if deadline is None else _COMPLETED_BATCH
+    while end < max(lengths):
+        end += step
+        batch = np.unique(np.concatenate([rows[end - step : end] for rows in copies]))
+        distinct[batch] = draw_missing(model, distinct[batch], random, _CANDIDATES)
+        if deadline is not None and time.time() > deadline and np.isnan(distinct).any():
+            break
+    return [distinct[rows[:end]] for rows in copies]

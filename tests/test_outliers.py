@@ -217,3 +217,12 @@ def test_an_unseen_category_stands_out_among_many_columns(rng):
     detector = DDMOutlierDetector(random_state=0).fit(table[:400])
     assert np.mean(detector.predict(table[400:]) == -1) < 0.12
     assert np.mean(detector.predict(table[400:].assign(colour="blue")) == -1) > 0.95
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_spent_budget_calibrates_on_fewer_gappy_rows(rng):
+    X = rng.normal(size=(4000, 3))
+    X[:2000][rng.random((2000, 3)) < 0.2] = np.nan
+    detector = DDMOutlierDetector(max_time=1e-3, random_state=0).fit(X[:2000])
+    assert detector.p_values([[50.0, 50, 50]])[0] == pytest.approx(1 / 129)
+    assert 0.02 < np.mean(detector.p_values(X[2000:]) <= 0.1) < 0.2
