@@ -70,8 +70,7 @@ class DDMImputer(OneToOneFeatureMixin, TransformerMixin, UnlabelledDDM):
         # It comes first, so that training allows for it under max_time.
         trial = Trial.of(problem)
         super()._learn(problem, start)
-        blend = trial.blend(self._model) if trial else None
-        self._blend = blend.to_state() if blend else None
+        self._blend = trial.blend(self._model).to_state() if trial else None
 
     def transform(self, X: Any) -> Any:
         """Fill the missing cells.

@@ -15,6 +15,8 @@ _MAX_ROWS, _MAX_CELLS = 3000, 2**17
 _LEAST_DISTINCT = 0.8
 _TRIAL_ROWS, _TRIAL_CELLS, _TRIAL_DRAWS = 400, 2**13, 16
 _HIDDEN_SHARE = 0.1
+# A few hundred cells tell the best share only roughly, so it shrinks towards this.
+_USUAL_SHARE = 0.35
 
 
 class Blend(NamedTuple):
@@ -66,8 +68,8 @@ class Trial(NamedTuple):
             return None
         return cls(kriging, blind, truth, known)
 
-    def blend(self, model: TableModel) -> Blend | None:
-        """Return the blend of least squared error, or None if the model's is least."""
+    def blend(self, model: TableModel) -> Blend:
+        """Return a blend midway between the best on the hidden cells and the usual."""
         seed, columns = model.bijection.settings["fold_seed"], self.blind.columns
         with isolated(model.bijection.device):
             expected = expect_missing(
@@ -83,9 +85,8 @@ class Trial(NamedTuple):
         # they are taken to lie midway between those and its own variances.
         optimism = (spread @ spread - error @ error) / 2
         gain, size = shift @ error + optimism / 2, shift @ shift
-        if not (gain > 0 and size > 0):
-            return None
-        return Blend(self.kriging, float(min(gain / size, 1)))
+        best = np.clip(gain / size, 0, 1) if size else 0
+        return Blend(self.kriging, float(best + _USUAL_SHARE) / 2)
 
 
 def _shifts(

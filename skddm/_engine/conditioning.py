@@ -77,13 +77,13 @@ def expect_missing(
         )
         candidates = _propose(model, known[rows], uniforms, dtype)
         values = _clipped(model, candidates.values)
-        typical = (values * _tempered(candidates.log_weights)[..., None]).sum(1)
+        weights = _tempered(candidates.log_weights)[..., None]
+        typical = (values * weights).sum(1)
         for k in np.flatnonzero(model.schema.n_categories).tolist():
             typical[:, k] = _mode(candidates, k)
         result.typical[rows] = typical
-        result.spread[rows] = np.hypot.reduce(
-            (values - typical[:, None]) / n_draws**0.5, 1
-        )
+        deviations = (values - typical[:, None]) * np.sqrt(weights)
+        result.spread[rows] = np.hypot.reduce(deviations, axis=1)
         result.low[rows], result.high[rows] = values.min(1), values.max(1)
     return result
 
