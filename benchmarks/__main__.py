@@ -40,7 +40,8 @@ def main() -> int:
     sets = _select(parser, "sets", args.sets, task.sets)
     methods = _select(parser, "methods", args.methods, task.methods)
     saved = [row for row in read_rows(args.beside) if row["task"] == args.task]
-    run = Run(args.data, args.max_time, [row for row in saved if row["set"] in sets])
+    saved = [row for row in saved if row["set"] in sets]
+    run = Run(args.data, args.max_time, saved, args.pictures)
     failed = False
     for row in _measurements(task, run, sets, methods, args.threads):
         run.rows.append({"task": args.task} | row)
@@ -75,6 +76,7 @@ def _add_options(parser: argparse.ArgumentParser) -> None:
     add("--sets", nargs="+", metavar="NAME", help="default: all")
     add("--methods", nargs="+", metavar="NAME", help="default: all")
     add("--out", type=Path, metavar="FILE", help="append rows here, as JSON Lines")
+    add("--pictures", type=Path, metavar="DIR", help="where the images task draws")
     add(
         "--beside",
         nargs="+",

@@ -27,6 +27,7 @@ class Run:
     data: Path
     time_scale: float = 1.0
     rows: list[Row] = field(default_factory=list)
+    pictures: Path | None = None
 
     def load(self, folder: str, name: str) -> dict[str, np.ndarray]:
         """Read the arrays of one data set."""

@@ -199,3 +199,17 @@ def test_a_dominant_row_is_trained_on(rng, seed):
     model = DDMDensity(n_members=1, validation_fraction=0.4, random_state=seed).fit(X)
     empty = np.exp(model.score_samples(np.zeros((1, 4)))[0])
     assert empty == pytest.approx(0.4, abs=0.1)
+
+
+def test_a_float32_row_far_beyond_a_tiny_scale_scores_as_float64_does(rng):
+    model = DDMDensity(random_state=0).fit(
+        np.float32(rng.normal(size=(100, 1)) * 1e-25)
+    )
+    far = np.float32([[1e27]])
+    assert model.score(far) == pytest.approx(model.score(far.astype(float)), rel=1e-4)
+
+
+def test_an_extreme_value_may_hold_nearly_all_the_weight(rng):
+    X = np.r_[np.full(30, 1e12), rng.normal(size=60)][:, None]
+    model = DDMDensity(random_state=0).fit(X, sample_weight=np.r_[1e4, np.ones(89)])
+    assert np.isfinite(model.score_samples(X)).all()

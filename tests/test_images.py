@@ -89,3 +89,24 @@ def test_digits_are_classified(digits):
 def test_a_bad_shape_is_named(digits, parameters):
     with pytest.raises(ValueError, match="image_shape"):
         DDMDensity(**parameters).fit(digits[0])
+
+
+def test_each_class_of_images_sums_to_one_and_its_samples_follow(rng):
+    y = rng.integers(3, size=600)
+    X = rng.binomial(3, np.array([0.2, 0.5, 0.8])[y, None], (600, 4)).astype(np.uint8)
+    model = DDMClassifier(image_shape=(2, 2), **QUICK).fit(X, y)
+    images = np.array(list(itertools.product(range(4), repeat=4)))
+    by_class = np.exp(model.predict_joint_log_proba(images)) / model.class_prior_
+    assert_allclose(by_class.sum(0), 1, atol=1e-3)
+    assert_allclose(images.mean(1) @ by_class, [0.6, 1.5, 2.4], atol=0.2)
+    draws = model.sample(50_000, random_state=0, y=2)[0]
+    shares = np.bincount(draws @ 4 ** np.arange(3, -1, -1), minlength=256) / len(draws)
+    assert_allclose(shares, by_class[:, 2], atol=5e-3)
+
+
+@pytest.mark.parametrize("shape", [(5, 6), (3, 5, 2)])
+@pytest.mark.parametrize("depth", [0, 1, 4])
+def test_continuous_images_round_trip(rng, shape, depth):
+    X = rng.normal(size=(200, 30)).cumsum(1)
+    model = DDMDensity(image_shape=shape, depth=depth, **QUICK).fit(X)
+    assert_allclose(model.inverse_transform(model.transform(X[:5])), X[:5], atol=1e-6)

@@ -94,3 +94,19 @@ def test_a_dask_cluster_gives_the_local_model(rng):
         assert_allclose(scores.compute(), local.score_samples(X))
     assert any("_train_group" in str(task["key"]) for task in stream.data)
     assert_array_equal(remote.score_samples(X), local.score_samples(X))
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_columns_that_outnumber_the_units_learn_their_own_noise(rng):
+    X = np.ones((3000, 12))
+    for k in range(1, 12):
+        noise = np.where(X[:, k - 1] > 0, 0.1, 1.0)
+        X[:, k] = 0.8 * X[:, k - 1] - 0.1 + noise * rng.normal(size=3000)
+    X = X[:, 1:]
+    model = DDMDensity(width=3, n_members=1, max_clusters=1, random_state=0)
+    model.fit(X[:2000])
+    truth = stats.norm.logpdf(
+        X[2000:, 1:], 0.8 * X[2000:, :-1] - 0.1, np.where(X[2000:, :-1] > 0, 0.1, 1.0)
+    )
+    assert model.score_features(X[2000:])[:, 1:].mean() > truth.mean() - 0.15
+    assert_allclose(model.inverse_transform(model.transform(X[:9])), X[:9], atol=1e-6)

@@ -101,7 +101,7 @@ def _with_gaps(cells: _Cells, chosen: np.ndarray) -> np.ndarray:
 def _straighten(knots: np.ndarray, normal: np.ndarray, share: np.ndarray) -> np.ndarray:
     """Return the curve ``asinh((x - c) / s)`` that is closest to the normal scores."""
     levels = np.array([-6, -1.5, -0.7, 0, 0.7, 1.5, 6])
-    spread = np.ptp(np.interp([-1, 1], normal, knots))
+    spread = np.ptp(np.interp([-1, 1], normal, knots)) or np.diff(knots).min()
     centres = np.interp(levels, normal[1:-1], knots[1:-1])
     centres = np.r_[centres, centres[0] - spread / 4, centres[-1] + spread / 4]
     scales = spread * 2.0 ** np.arange(-5, 2)
