@@ -8,11 +8,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from sklearn import get_config
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 
-from ._columns import polars_as_pandas
 from ._engine.blend import Blend, Trial
 from ._engine.checks import Range, make_generator, one_of
 from ._engine.conditioning import draw_missing, expect_missing
@@ -96,14 +94,7 @@ class DDMImputer(OneToOneFeatureMixin, TransformerMixin, UnlabelledDDM):
             blend = Blend.from_state(self._blend) if self._blend else None
             expect = partial(_expect, model, blend, int(self.n_draws))
             values = model.map(expect, table, self.n_jobs)
-        filled = model.schema.fill(table, values)
-        # scikit-learn would convert it through one array, and lose the dtypes.
-        return polars_as_pandas(filled) if self._output() == "pandas" else filled
-
-    def _output(self) -> str:
-        """Return the container asked for by `set_output`, or else globally."""
-        own = getattr(self, "_sklearn_output_config", {})
-        return own.get("transform", get_config()["transform_output"])
+        return model.schema.fill(table, values)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -5,7 +5,6 @@ import pandas as pd
 import polars as pl
 import pytest
 from scipy import stats
-from sklearn import clone, config_context
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
@@ -141,20 +140,6 @@ def test_a_polars_frame_is_filled_as_one(rng):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-def test_set_output_keeps_dtypes_between_libraries(people):
-    expected = people[:60].reset_index(drop=True).astype({"age": "int64"})
-    expected["born"] = expected["born"].dt.tz_localize("Asia/Tokyo")
-    expected["size"] = pd.Categorical(["S", "L"] * 30, ["S", "L"], ordered=True)
-    frame = pl.from_pandas(expected).cast({"size": pl.Enum(["S", "L"])})
-    imputer = clone(DDMImputer(**QUICK).set_output(transform="pandas"))
-    pd.testing.assert_frame_equal(imputer.fit_transform(frame), expected)
-    with config_context(transform_output="pandas"):
-        filled = DDMImputer(**QUICK).fit_transform(frame)
-    pd.testing.assert_frame_equal(filled, expected)
-    back = imputer.set_output(transform="polars").transform(expected)
-    assert back.drop("size").schema == frame.drop("size").schema
-
-
 def test_clusters_give_the_conditional_of_a_mixture(rng):
     centres = np.array([[0, -6, 6], [2, 6, -6], [20, 0, 0], [-20, 6, 6]])
     X = centres[np.arange(600) % 4] + gaussian(600, 0)

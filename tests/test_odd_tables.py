@@ -184,8 +184,6 @@ def test_dense_density(case, latent):
     check_density(model, case)
 
 
-# A first chunk of a few rows can miss the scale of the rest by many orders.
-@pytest.mark.filterwarnings("ignore:Training diverged")
 @campaign
 @given(cases(), st.sampled_from([2, 5, 40]))
 def test_stream(case, first):

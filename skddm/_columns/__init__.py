@@ -6,8 +6,7 @@ intervals on a real *axis* for each column, which is where densities live.
 
 from .axes import Cells
 from .encoding import Encoding
-from .frames import polars_as_pandas
 from .schema import Schema
 from .tables import Table, as_table
 
-__all__ = ["Cells", "Encoding", "Schema", "Table", "as_table", "polars_as_pandas"]
+__all__ = ["Cells", "Encoding", "Schema", "Table", "as_table"]

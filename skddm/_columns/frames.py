@@ -67,15 +67,6 @@ class Pandas:
             dtype = object if dtype.kind == "b" else np.float64
         return self.pd.Series(raw, dtype=raw.dtype).astype(dtype)
 
-    def converted(self, series: "nw.Series[Any]") -> Any:
-        """Build the closest series to one of another library."""
-        result, dtype = self.pd.Series(series.to_native().to_numpy()), series.dtype
-        if isinstance(dtype, nw.Enum):
-            return result.astype(self.pd.CategoricalDtype(dtype.categories, True))
-        if isinstance(dtype, nw.Datetime) and dtype.time_zone:
-            return result.dt.tz_localize("UTC").dt.tz_convert(dtype.time_zone)
-        return result.astype("category") if dtype == nw.Categorical else result
-
     def _categorical(self, raw: Array, spec: Spec) -> Any:
         levels, name = spec["levels"], spec["inner"]["name"]
         codes = {level: k for k, level in enumerate(levels)}
@@ -176,15 +167,6 @@ class Polars:
 def builder(library: str) -> Pandas | Polars:
     """Return the builder of frames for a library."""
     return Pandas() if library == "pandas" else Polars()
-
-
-def polars_as_pandas(X: Any) -> Any:
-    """Turn a polars frame into a pandas one, without pyarrow; pass anything else."""
-    if not nw.dependencies.is_polars_dataframe(X):
-        return X
-    pandas, frame = Pandas(), nw.from_native(X, eager_only=True)
-    columns = [pandas.converted(frame.get_column(name)) for name in frame.columns]
-    return pandas.frame(frame.columns, columns)
 
 
 def library_of(frame: "nw.DataFrame[Any]") -> str:

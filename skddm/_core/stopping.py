@@ -57,7 +57,12 @@ class Keeper:
         self._first = self._best = self._latest = self._copy()
         self._first_scores = self._best_scores = self._scores()
         self._behind, self._last_gain = 0, 0.0
-        self.active, self.diverged = True, False
+        self.active, self._collapses = True, 0
+
+    @property
+    def diverged(self) -> bool:
+        """Whether it collapsed twice. Once is what a few wild rows can do."""
+        return self._collapses > 1
 
     def _copy(self) -> Parameters:
         return {name: value.clone() for name, value in self._live.items()}
@@ -79,7 +84,7 @@ class Keeper:
             return np.nan
         if self._patience is None:
             self._best = self._best if collapsed else self._copy()
-            self.diverged |= collapsed
+            self._collapses += collapsed
             return np.nan
         scores = self._scores()
         gains = np.nan_to_num(scores - self._best_scores, nan=-1e30, neginf=-1e30)
@@ -92,7 +97,7 @@ class Keeper:
         diverged = (
             collapsed and enough and np.median(gains) < -self._model.n_columns / 2
         )
-        self.diverged |= bool(diverged)
+        self._collapses += bool(diverged)
         worse = diverged or clearly_positive(-gains, self._weights, self._errors)
         if self._lenient and enough and (gain > 0 or not (worse or collapsed)):
             self._latest = self._copy()

@@ -160,7 +160,8 @@ def _responsibilities(
         if len(rows)
         else points[:0]
     )
-    most = min(max_clusters, len(np.unique(sample, axis=0)) // _ROWS_PER_CLUSTER)
+    n_distinct = len(np.unique(sample.round(6), axis=0))
+    most = min(max_clusters, n_distinct // _ROWS_PER_CLUSTER)
     seed, deadline = int(problem.random.integers(2**31)), problem.deadline(_TIME_SHARE)
     if most < _SIZES[0]:
         return None
