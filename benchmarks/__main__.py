@@ -24,6 +24,7 @@ TASKS = (
     "images",
     "scale",
     "methods",
+    "training",
 )
 # These read their tables from an installed package.
 PACKAGED_TASKS = ("outliers_unseen", "imputation_unseen")
@@ -90,7 +91,7 @@ def _add_options(parser: argparse.ArgumentParser) -> None:
         type=float,
         default=1.0,
         metavar="SCALE",
-        help="multiplies the time budgets of the images task (1)",
+        help="multiplies the time budgets of the images and methods tasks (1)",
     )
 
 

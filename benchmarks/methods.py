@@ -12,9 +12,10 @@ import pandas as pd
 from benchmarks._figures import largest
 from benchmarks._simulated import N_CLUSTERS, hide_cells, simulate
 from benchmarks._task import SEED, Figure, Row, Run, Task, ours
-from benchmarks._timing import best_seconds, seconds
+from benchmarks._timing import seconds
 
 MAX_CELLS = 30_000_000
+BUDGET_SECONDS, ENOUGH_SECONDS, FIRST_ROWS = 2.0, 0.15, 10
 TABLES = {
     f"{n_rows}x{n_columns}_{kind}": (n_rows, n_columns, kind)
     for n_rows, n_columns, kind in product(
@@ -31,17 +32,33 @@ ESTIMATORS: dict[str, dict[str, Any]] = {
 }
 
 
-def measure(_run: Run, name: str, estimator: str) -> Row:
-    """Fit one estimator, then time each of its methods on the training table."""
+def measure(run: Run, name: str, estimator: str) -> Row:
+    """Fit one estimator briefly, then time each of its methods on the training table.
+
+    The model's size follows from the table's, whatever the budget. A fit's seconds
+    beyond the budget are what cannot be cut short.
+    """
     X, y = _table(name, with_gaps=estimator == "DDMImputer")
-    model = ours(estimator, **ESTIMATORS[estimator])
+    budget = run.time_scale * BUDGET_SECONDS
+    model = ours(estimator, max_time=budget, **ESTIMATORS[estimator])
     data = (X, y) if estimator == "DDMClassifier" else (X,)
     row = {"fit": seconds(model.fit, *data)}
     for method in _queries(model):
-        row[method] = best_seconds(_call(model, method, data))
+        row[method] = _whole_seconds(model, method, data)
     if hasattr(model, "partial_fit"):
         row["partial_fit"] = seconds(model.partial_fit, *data)
     return row
+
+
+def _whole_seconds(model: Any, method: str, data: tuple[Any, ...]) -> float:
+    """Time a query on ever more rows; once it is slow, scale up to all of them."""
+    total, size, before = len(data[0]), FIRST_ROWS, (0, 0.0)
+    while True:
+        elapsed = seconds(_call(model, method, tuple(part[:size] for part in data)))
+        if size >= total or (elapsed > ENOUGH_SECONDS and before[0]):
+            slope = max(elapsed - before[1], 0) / (size - before[0])
+            return elapsed + slope * (total - size)
+        size, before = min(4 * size, total), (size, elapsed)
 
 
 def _table(name: str, *, with_gaps: bool) -> tuple[Any, np.ndarray]:

@@ -76,7 +76,7 @@ class DDMDensity(OneToOneFeatureMixin, TransformerMixin, DensityMixin, Unlabelle
     dependence_penalty : float, default=0.0
         Weight of the dependence between latents. Dense bijection only.
     learning_rate : float, default=0.02
-        The peak step size. Large images, whose batches are small, take less.
+        The peak step size. Tables of over 128 columns, and large images, take less.
     batch_size : int or "auto", default="auto"
         Rows in a training step.
     max_iter : int, default=1000
@@ -84,7 +84,8 @@ class DDMDensity(OneToOneFeatureMixin, TransformerMixin, DensityMixin, Unlabelle
         validation; the default plan has about 32.
     max_time : float, default=None
         Seconds for the whole fit. Training is planned to use them, and ends
-        sooner if the validation score falls, or at 16 times the default length.
+        sooner if the validation score falls, or at 16 times the default length;
+        on many images the limit is longer.
     validation_fraction : float or "auto", default="auto"
         Share of the rows that each member validates on, unless ``X_val`` is
         given. At 0 the whole plan runs and its last model is kept.

@@ -1,0 +1,57 @@
+"""Save a small model of each kind with its answers: ``python tests/saved/make.py``.
+
+Run it once for each new format version. Files of released versions never change.
+"""
+
+import pickle
+from pathlib import Path
+
+import numpy as np
+
+from skddm import (
+    DDMClassifier,
+    DDMDensity,
+    DDMImputer,
+    DDMMixture,
+    DDMOutlierDetector,
+)
+from skddm._engine.base import FORMAT_VERSION
+
+SMALL = {"width": 8, "n_members": 2, "random_state": 0}
+
+
+def cases():
+    """Yield a name, an estimator, its training data and the methods to record."""
+    rng = np.random.default_rng(0)
+    y = rng.integers(3, size=240)
+    x = rng.normal(size=240)
+    plain = np.c_[x, np.sin(2 * x) + y + 0.2 * rng.normal(size=240)]
+    blobs = rng.normal(size=(240, 2)) + 30 * rng.normal(size=(6, 2))[np.arange(240) % 6]
+    zeros, codes = rng.exponential(size=240) * (x > 0), (y + (x > 1)) % 3
+    mixed = np.c_[plain, rng.poisson(1 + 2 * y), zeros, codes]
+    mixed[::7, 1] = np.nan
+    images = rng.binomial(9, (1 + y[:, None]) / 5, (240, 6)).astype(np.uint8)
+    table = SMALL | {"categorical_features": [4]}
+    pixels = {"image_shape": (2, 3), "width": 4, "random_state": 0}
+    few = np.where(np.arange(240) < 60, y, -1)
+    density = ("score_samples", "transform")
+    classes = ("predict_joint_log_proba", "predict_proba", "predict_ownership")
+    yield "density", DDMDensity(**table), (mixed,), density
+    yield "clusters", DDMDensity(**SMALL), (blobs,), density
+    yield "wide", DDMDensity(**SMALL | {"width": 3}), (mixed,), density
+    dense = DDMDensity(bijection="dense", latent="beta", depth=0, random_state=0)
+    yield "dense", dense, (plain.round(1),), density
+    yield "images", DDMClassifier(**pixels), (images, y), classes
+    yield "classifier", DDMClassifier(n_orders=2, **table), (mixed, y), classes
+    yield "mixture", DDMMixture(**table), (mixed, few), ("score_samples", "predict")
+    yield "imputer", DDMImputer(**table), (mixed,), ("transform",)
+    yield "detector", DDMOutlierDetector(**table), (mixed,), ("p_values", "surprise")
+
+
+if __name__ == "__main__":
+    folder = Path(__file__).parent / f"format_{FORMAT_VERSION}"
+    folder.mkdir()
+    for name, estimator, data, methods in cases():
+        model, X = estimator.fit(*data), data[0][:15]
+        answers = {method: getattr(model, method)(X) for method in methods}
+        (folder / f"{name}.pickle").write_bytes(pickle.dumps((model, X, answers)))
