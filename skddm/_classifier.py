@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -465,7 +466,7 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
                 "predict_ownership needs held-out rows, and fit had none. Use a "
                 "positive validation_fraction and more rows, or pass X_val."
             )
-        return self._map(ownership.p_values, X) * (self.class_prior_ > 0)
+        return self._map(partial(ownership.p_values, {}), X) * (self.class_prior_ > 0)
 
     def sample(
         self, n_samples: int = 1, random_state: Any = None, y: Any = None

@@ -65,8 +65,11 @@ class DDMImputer(OneToOneFeatureMixin, TransformerMixin, UnlabelledDDM):
     }
 
     def _learn(self, problem: Problem, start: TableModel) -> None:
-        # It comes first, so that training allows for it under max_time.
         trial = Trial.of(problem)
+        if trial and self.max_time is not None:
+            # Training leaves the trial its time, unless that is much of the budget.
+            trial = trial if trial.seconds < self.max_time / 4 else None
+            problem.began -= trial.seconds if trial else 0
         super()._learn(problem, start)
         self._blend = trial.blend(self._model).to_state() if trial else None
 

@@ -146,6 +146,15 @@ def test_an_interrupted_warm_start_keeps_the_model(X, model, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         warm.fit(X)
     assert_array_equal(warm.score_samples(X), model.score_samples(X))
+    with pytest.raises(KeyboardInterrupt):
+        warm.set_params(warm_start=False).fit(X)
+    assert vars(warm) == warm.get_params()
+
+
+def test_a_model_saved_on_an_absent_gpu_loads_on_the_cpu(X, model):
+    state, loaded = model.__getstate__(), DDMDensity()
+    loaded.__setstate__(state | {"_model": state["_model"] | {"device": "cuda:99"}})
+    assert_array_equal(loaded.score_samples(X), model.score_samples(X))
 
 
 def test_max_iter_warns_and_warm_start_goes_on(X):

@@ -8,7 +8,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_digits
 
-from skddm import DDMClassifier, DDMDensity, DDMImputer
+from skddm import DDMClassifier, DDMDensity, DDMImputer, DDMMixture, DDMOutlierDetector
+from skddm._core import pixels
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 QUICK = {"width": 16, "max_iter": 8, "random_state": 0}
@@ -110,3 +111,23 @@ def test_continuous_images_round_trip(rng, shape, depth):
     X = rng.normal(size=(200, 30)).cumsum(1)
     model = DDMDensity(image_shape=shape, depth=depth, **QUICK).fit(X)
     assert_allclose(model.inverse_transform(model.transform(X[:5])), X[:5], atol=1e-6)
+
+
+def test_sorted_images_score_as_shuffled_ones_do(rng, monkeypatch):
+    monkeypatch.setattr(pixels, "_WARP_CELLS", 900)
+    X = rng.poisson(np.repeat([[20], [180]], 200, 0), (400, 9)).astype(np.uint8)
+    model = DDMDensity(image_shape=(3, 3), **QUICK)
+    shuffled = model.fit(rng.permutation(X)).score(X)
+    assert model.fit(X).score(X) == pytest.approx(shuffled, abs=1)
+
+
+def test_other_estimators_take_images_with_gaps_and_in_chunks(rng):
+    y = rng.integers(2, size=300)
+    X = rng.poisson(np.array([5, 40])[y, None], (300, 6)).astype(float)
+    X[::10, 2] = np.nan
+    shared = {"image_shape": (6, 1), **QUICK}
+    labels = DDMMixture(n_components=2, **shared).fit_predict(X)
+    assert abs(np.mean(labels == y) - 0.5) > 0.48
+    assert DDMOutlierDetector(**shared).fit(X).predict([[5, 40] * 3]) == -1
+    streamed = DDMClassifier(**shared).partial_fit(X[:200], y[:200], classes=[0, 1])
+    assert streamed.partial_fit(X[200:], y[200:]).score(X, y) > 0.98

@@ -212,3 +212,12 @@ def test_a_small_table_on_a_winding_curve_is_filled_from_its_neighbours(rng):
     alone = np.vstack([imputer.transform(row[None]) for row in X[:5]])
     np.testing.assert_allclose(alone, filled[:5], atol=1e-7)
     assert np.isfinite(imputer.transform([[1e300] + [NAN] * 7, [NAN] * 8])).all()
+
+
+def test_a_number_that_a_category_sets_is_filled_with_its_mean(rng):
+    group = rng.integers(4, size=900)
+    truth = np.c_[group, rng.normal(size=(900, 3))]
+    truth[:, 3] += 4 * group
+    imputer = DDMImputer(categorical_features=[0], random_state=0).fit(truth[:600])
+    filled = imputer.transform(truth[600:] * [1, 1, 1, NAN])
+    assert np.mean((filled - truth[600:])[:, 3] ** 2) < 1.3

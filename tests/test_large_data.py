@@ -10,8 +10,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from sklearn.covariance import LedoitWolf
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import GridSearchCV
 
-from skddm import DDMDensity
+from skddm import DDMClassifier, DDMDensity, DDMMixture
 from skddm._columns import Schema
 from skddm._engine import source
 
@@ -78,20 +79,51 @@ def test_gaps_in_a_wide_table_give_close_marginals(rng):
     assert 0 < np.mean(truth) - model.score(X[1400:]) < 0.05 * 70
 
 
-def test_a_dask_cluster_gives_the_local_model(rng):
-    X = pd.DataFrame(wave(rng, 500), columns=["a", "b"])
-    local = DDMDensity(n_members=2, n_jobs=2, random_state=0).fit(X)
+def test_too_many_classes_for_the_width_are_refused(rng):
+    with pytest.raises(ValueError, match=r"2000 columns.*at most 33 classes.*PCA"):
+        DDMClassifier().fit(rng.normal(size=(80, 2000)), np.arange(80) % 40)
+    with pytest.raises(ValueError, match="at most 500 components"):
+        DDMMixture(n_components=501).fit(rng.normal(size=(2000, 2)))
+
+
+@pytest.fixture(scope="module")
+def client():
     cluster = LocalCluster(
         n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
     )
-    with cluster, Client(cluster):
-        with joblib.parallel_config(backend="dask"), get_task_stream() as stream:
-            remote = DDMDensity(**local.get_params()).fit(X)
-        scores = dd.from_pandas(X, npartitions=3).map_partitions(
-            lambda part: pd.Series(local.score_samples(part), index=part.index),
-            meta=(None, "float64"),
-        )
-        assert_allclose(scores.compute(), local.score_samples(X))
+    with cluster, Client(cluster) as connected:
+        yield connected
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_dask_takes_restarts_searches_and_scoring(rng, client):
+    X, quick = wave(rng, 200), {"max_iter": 2, "n_members": 1, "random_state": 0}
+    mixture = DDMMixture(n_components=2, n_init=2, n_jobs=2, **quick)
+    search = GridSearchCV(DDMDensity(**quick), {"depth": [0, 1]}, cv=2, n_jobs=2)
+    many = wave(rng, 5000)
+
+    def results():
+        scores = mixture.fit(X).score_samples(many)
+        return np.r_[scores, search.fit(X).cv_results_["mean_test_score"]]
+
+    with joblib.parallel_config(backend="threading"):
+        local = results()
+    with joblib.parallel_config(backend="dask"), get_task_stream() as stream:
+        assert_allclose(results(), local, rtol=1e-6)
+    keys = " ".join(str(task["key"]) for task in stream.data)
+    assert all(name in keys for name in ("run", "_map", "_fit_and_score"))
+
+
+def test_a_dask_cluster_gives_the_local_model(rng, client):
+    X = pd.DataFrame(wave(rng, 500), columns=["a", "b"])
+    local = DDMDensity(n_members=2, n_jobs=2, random_state=0).fit(X)
+    with joblib.parallel_config(backend="dask"), get_task_stream() as stream:
+        remote = DDMDensity(**local.get_params()).fit(X)
+    scores = dd.from_pandas(X, npartitions=3).map_partitions(
+        lambda part: pd.Series(local.score_samples(part), index=part.index),
+        meta=(None, "float64"),
+    )
+    assert_allclose(scores.compute(), local.score_samples(X))
     assert any("_train_group" in str(task["key"]) for task in stream.data)
     assert_array_equal(remote.score_samples(X), local.score_samples(X))
 

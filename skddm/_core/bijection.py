@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .data import Axes, Rows, Snap, as_tensor, repeated, spans
+from .data import Axes, Rows, Snap, repeated, spans
 from .network import Dropout, Parameters
 
 
@@ -53,9 +53,13 @@ class Bijection(ABC):
         return type(self), (self.settings, self.arrays, self.device)
 
     def tensors(self, group: str, dtype: torch.dtype | None = None) -> Parameters:
-        """Copy a group of arrays to the device."""
-        items = self.arrays[group].items()
-        return {name: as_tensor(array, self.device, dtype) for name, array in items}
+        """Return a group of arrays on the device. They may share memory: only read."""
+        return {
+            name: torch.from_numpy(np.require(array, None, "CWE")).to(
+                self.device, dtype
+            )
+            for name, array in self.arrays[group].items()
+        }
 
     def parameters(self, dtype: torch.dtype) -> Parameters:
         if dtype not in self._parameters:
@@ -185,4 +189,4 @@ def averaged(terms: Tensor) -> Tensor:
 
 
 def to_arrays(tensors: dict[str, Tensor]) -> dict[str, np.ndarray]:
-    return {name: t.detach().cpu().numpy().copy() for name, t in tensors.items()}
+    return {name: t.detach().cpu().contiguous().numpy() for name, t in tensors.items()}

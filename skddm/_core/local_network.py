@@ -127,15 +127,16 @@ class LocalNetwork:
         units are computed in ``precision``, and the linear path around them in
         that of the inputs.
         """
-        p = {name: value[0].to(precision) for name, value in parameters.items()}
-        position = p["position"].view(*self.grid, -1)
+        p = {name: value[0] for name, value in parameters.items()}
+        position = p.pop("position").view(*self.grid, -1)
+        p = {name: value.to(precision) for name, value in p.items()}
         if isinstance(inputs, Memory):
             memory, position = inputs, position[inputs.at]
             features = self._first.around(inputs.layers[0], inputs.at)
         else:
             memory, features = None, self._first.padded(inputs)
         state = self._first.convolve(features.to(precision), p["input_weight"], None)
-        state = state + position
+        state = state + position.to(precision)
         for layer in range(len(self._later)):
             active = silu(state)
             active = active if dropout is None else dropout(active[None])[0]

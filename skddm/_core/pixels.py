@@ -50,7 +50,7 @@ class Pixels(Sequential):
 
     A pixel is conditioned on the observed pixels before it, given or not. The
     class only shifts the weights of the components, so one pass of the network
-    serves all classes.
+    serves many classes.
     """
 
     n_rivals = 15
@@ -83,7 +83,7 @@ class Pixels(Sequential):
         memberships: Tensor,
         seeds: list[int],
     ) -> Self:
-        some = slice(max(1, _WARP_CELLS // len(rows.lower)))
+        some = slice(None, None, 1 + rows.lower.numel() // _WARP_CELLS)
         weights = memberships.sum(0)[some].repeat_interleave(len(rows.lower))
         pooled = _pooled(take(rows, some))
         means = memberships @ rows.lower.T / memberships.sum(1, True).clamp(min=1e-12)
@@ -175,6 +175,19 @@ class Pixels(Sequential):
         shifts = shifts.to(weight).clamp(-mixture.MAX_SHIFT, mixture.MAX_SHIFT)
         return shifts.view(n_images, -1, weight.shape[1], n_positions)
 
+    def _in_class(
+        self,
+        heads: Tensor,
+        parameters: Parameters,
+        units: Tensor,
+        labels: Tensor | None,
+    ) -> Tensor:
+        """Shift the heads in place, by one label for each image."""
+        if labels is not None:
+            shifts = self._shifts(parameters, units, labels)[:, 0].transpose(0, 1)
+            heads[0, 0, 0] += shifts.reshape(heads.shape[3:])
+        return heads
+
     def _pass(
         self,
         parameters: Parameters,
@@ -221,7 +234,9 @@ class Pixels(Sequential):
 
     def to_logits(self, rows: Rows, dtype: torch.dtype) -> Tensor:
         batch = self.prepare(rows, dtype)
-        heads, _ = self._pass(self.parameters(dtype), batch, self._precision(dtype))
+        parameters = self.parameters(dtype)
+        heads, units = self._pass(parameters, batch, self._precision(dtype))
+        heads = self._in_class(heads, parameters, units, rows.labels)
         logits = torch.sub(*mixture.log_tails(heads, batch.targets))
         return logits.view(rows.size, -1).T
 
@@ -235,19 +250,17 @@ class Pixels(Sequential):
         for k in range(self.n_columns):
             memory.at = divmod(k, network.grid[1])
             outputs, units = network(parameters, memory, precision)
-            heads = self._heads(outputs, brightest)[0]
-            if rows.labels is not None:
-                shifts = self._shifts(parameters, units, rows.labels)
-                heads[0, 0] += shifts.view(rows.size, N_WARPS, -1).permute(1, 2, 0)
-            position = rule.number(k, heads, base)
+            known = network.features_at(memory)
             scored = None if rows.roles is None else rows.roles[k] == SCORED
-            put(result[k], position, scored)
-            cell = snap(k, position) if self.axes.tied[k] else (position[None], None)
-            drawn, known = (
-                self._features(Rows(*cell), rule.dtype)[1],
-                network.features_at(memory),
-            )
-            put(known.T, drawn[:, 0].T, scored)
+            if scored is None or scored.any():
+                heads = self._heads(outputs, brightest)
+                heads = self._in_class(heads, parameters, units, rows.labels)
+                position = rule.number(k, heads[0], base)
+                put(result[k], position, scored)
+                cell = (
+                    snap(k, position) if self.axes.tied[k] else (position[None], None)
+                )
+                put(known.T, self._features(Rows(*cell), rule.dtype)[1][:, 0].T, scored)
             brightest = known[:, -1].clamp_(min=brightest)
         return result
 

@@ -45,13 +45,14 @@ def fit_gaussians(
     pooled = _shrink(
         *everything, blur, (torch.eye(x.shape[1]).to(x), x.new_zeros(())), _RIDGES
     )
-    fits = [
-        _shrink(*rows, blur, (pooled[0], pooled[2]), _POOLED_SHARES)
-        if len(classes) > 1 and len(rows[1]) > 3
-        else pooled
-        for rows in classes
-    ]
-    return Gaussians(means, totals, *map(torch.stack, zip(*fits, strict=True)))
+    # Filled in place, since on a wide table these are most of a fit's memory.
+    fits = [torch.stack([part] * len(classes)) for part in pooled]
+    for label, rows in enumerate(classes):
+        if len(classes) > 1 and len(rows[1]) > 3:
+            own = _shrink(*rows, blur, (pooled[0], pooled[2]), _POOLED_SHARES)
+            for whole, part in zip(fits, own, strict=True):
+                whole[label] = part
+    return Gaussians(means, totals, *fits)
 
 
 def _shrink(

@@ -109,6 +109,14 @@ class EM:
         history = _joined(histories)
         return Run(model, weights, np.array(objective), history, settled, posterior)
 
+    def merit(self, run: Run) -> float:
+        """Return a run's objective. Under ``max_time``, all runs get the same rows."""
+        if self.problem.parameters.max_time is None:
+            return run.objective[-1]
+        rows = self._some_rows(self._probe_size(run.model))
+        joint = self._scores(run.model, rows) + np.log(run.weights)
+        return self._mean(log_evidence(joint, self._allowed[rows]), rows)
+
     def _begin(self) -> tuple[TableModel, np.ndarray, TrainingSet]:
         problem = self.problem
         shares = first_responsibilities(
@@ -209,9 +217,11 @@ class EM:
         if seconds <= (most := _SCORING_TIME * max(self._seconds_left(), 0.0)):
             return _ALL, seconds
         size = max(int(n_rows * most / seconds), self._probe_size(model))
-        # Every run draws in the same order, so that their objectives compare.
+        return self._some_rows(size), seconds * size / n_rows
+
+    def _some_rows(self, size: int) -> np.ndarray:
         random = np.random.default_rng(self.problem.settings["fold_seed"])
-        return np.sort(random.permutation(n_rows)[:size]), seconds * size / n_rows
+        return np.sort(random.permutation(len(self.codes))[:size])
 
     def _seconds_left(self) -> float:
         deadline = self.problem.deadline(self.time_share)

@@ -15,6 +15,8 @@ from .views import MAX_DIMENSIONS, make_views
 
 _MAX_ROWS = 6000
 _MAX_LABELS = 1000
+# The first guess takes memory in the square of the components.
+_MAX_COMPONENTS = 500
 # A round of Student-t EM takes rows x components x dimensions ** 2 products.
 _MAX_PRODUCTS = 2e8
 # Many labels make the vote better than trees can copy, so those two limits grow
@@ -46,6 +48,11 @@ def first_responsibilities(
     classes, n_labels = one_hot(codes, n_classes), np.count_nonzero(~free)
     if not free.any() and n_classes == len(owners):
         return classes
+    if len(owners) > _MAX_COMPONENTS:
+        raise ValueError(
+            f"DDMMixture finds at most {_MAX_COMPONENTS} components or classes among "
+            f"unlabelled rows; got {len(owners)}."
+        )
     size = _sample_size(problem, len(owners), n_labels * free.any(), seconds)
     rows = _sample(codes, problem.data.weights, size, random)
     values = problem.source.values(rows)

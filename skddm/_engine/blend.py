@@ -47,10 +47,16 @@ class Trial(NamedTuple):
 
     @classmethod
     def of(cls, problem: Problem) -> Self | None:
-        """Prepare one if the table is small, and its rows count about equally."""
+        """Prepare one for a small table of numbers, whose rows count about equally."""
         n_rows, n_columns = problem.shape
         large = n_rows > _MAX_ROWS or n_rows * n_columns > _MAX_CELLS
         if large or np.ptp(problem.data.weights[:n_rows]):
+            return None
+        # Distances would not see categories, and images have too many columns.
+        if (
+            problem.source.schema.n_categories.any()
+            or "image_shape" in problem.settings
+        ):
             return None
         random = np.random.default_rng(problem.settings["fold_seed"])
         rows = problem.source.values(np.arange(n_rows))
@@ -60,16 +66,20 @@ class Trial(NamedTuple):
         rows = rows[random.permutation(np.sort(first))]
         truth = rows[: min(_TRIAL_ROWS, _TRIAL_CELLS // n_columns)]
         known = np.where(random.random(truth.shape) < _HIDDEN_SHARE, np.nan, truth)
-        numeric = problem.source.schema.n_categories == 0
-        kriging = Kriging.of(rows, numeric)
+        kriging = Kriging.of(rows)
         # A hidden cell must not return through the gaps that it helps to fill.
-        blind = Kriging.of(np.r_[known, rows[len(known) :]], numeric)
+        blind = Kriging.of(np.r_[known, rows[len(known) :]])
         if kriging is None or blind is None:
             return None
         return cls(kriging, blind, truth, known)
 
+    @property
+    def seconds(self) -> float:
+        """About how long `blend` takes on one core."""
+        return 0.3 + self.known.shape[1] / 100
+
     def blend(self, model: TableModel) -> Blend:
-        """Return a blend midway between the best on the hidden cells and the usual."""
+        """Return a blend between the best on the hidden cells and the usual one."""
         seed, columns = model.bijection.settings["fold_seed"], self.blind.columns
         with isolated(model.bijection.device):
             expected = expect_missing(
@@ -86,7 +96,7 @@ class Trial(NamedTuple):
         optimism = (spread @ spread - error @ error) / 2
         gain, size = shift @ error + optimism / 2, shift @ shift
         best = np.clip(gain / size, 0, 1) if size else 0
-        return Blend(self.kriging, float(best + _USUAL_SHARE) / 2)
+        return Blend(self.kriging, float(min((best + _USUAL_SHARE) / 2, 2 * best)))
 
 
 def _shifts(

@@ -25,6 +25,7 @@ from .._core.warp import LINEAR
 from .held_out import resample
 from .history import History
 from .model import TableModel
+from .orders import log_mean
 from .partition import Partition, find_partition
 from .problem import Problem
 
@@ -87,7 +88,7 @@ def _wins(
     folds = problem.data.folds[held]
     cells = _scores(problem, model, held, None, problem.data.own[held])
     alone = cells[np.arange(len(held)), np.where(folds == VALIDATE, 0, folds)].sum(1)
-    together = (logsumexp(cells, 1) - np.log(cells.shape[1])).sum(1)
+    together = log_mean(cells).sum(1)
     # A row's own member trails the average of members. The others trained on the
     # row, so about a third of the average's lead would remain on a fresh one.
     network = alone + np.where(folds == VALIDATE, 1, 1 / 3) * (together - alone)
@@ -120,11 +121,10 @@ def _clusters(
     suitable = (
         n_rows <= _MAX_ROWS and n_columns <= WIDE and len(held) >= _ROWS_PER_CLUSTER
     )
-    if (
-        not (suitable and isinstance(network, Autoregressive))
-        or network.categories.total
-    ):
+    numeric = isinstance(network, Autoregressive) and not network.categories.total
+    if not (suitable and numeric and max_clusters > 1):
         return []
+    assert isinstance(network, Autoregressive)
     index = np.r_[np.arange(n_rows), held[held >= n_rows]]
     with isolated(network.device):
         rows = problem.source(index)

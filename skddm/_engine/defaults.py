@@ -9,6 +9,8 @@ from .._core.training import Plan
 from .parameters import PENALTIES, SharedParameters
 
 MAX_COLUMNS = 4096
+#: Each class keeps matrices of the columns squared, at 48 bytes an entry.
+MAX_CLASS_ENTRIES = 2**27
 _ROUNDS = 32
 # With a time budget, the plan is this many times longer, unless time runs out.
 _BUDGETED_EFFORT = 16

@@ -19,7 +19,7 @@ _FARTHEST = 1e6
 
 
 class Kriging(NamedTuple):
-    """Distinct training rows, as standardised and completed numeric columns."""
+    """Distinct training rows, as standardised and completed columns."""
 
     columns: np.ndarray
     centre: np.ndarray
@@ -27,10 +27,10 @@ class Kriging(NamedTuple):
     points: np.ndarray
 
     @classmethod
-    def of(cls, rows: np.ndarray, numeric: np.ndarray) -> Self | None:
+    def of(cls, rows: np.ndarray) -> Self | None:
         """Keep distinct rows, filling their gaps from each other, if enough vary."""
         span = np.fmax.reduce(rows) - np.fmin.reduce(rows)
-        columns = np.flatnonzero(numeric & (span > 0) & np.isfinite(span))
+        columns = np.flatnonzero((span > 0) & np.isfinite(span))
         if len(rows) <= _NEIGHBOURS or len(columns) < 2:
             return None
         rows, span = rows[:, columns], span[columns]

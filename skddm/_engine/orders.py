@@ -35,7 +35,7 @@ def column_orders(n_orders: int | str, problem: Problem) -> list[list[int]]:
 
 
 def log_mean(scores: np.ndarray) -> np.ndarray:
-    """Average the densities of the orders, given logs of (rows, orders, classes)."""
+    """Average densities over the second dimension, given their logs."""
     return np.logaddexp.reduce(scores, axis=1) - np.log(scores.shape[1])
 
 

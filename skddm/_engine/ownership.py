@@ -9,6 +9,8 @@ from .calibration import by_pattern, p_values
 from .held_out import HeldOut
 from .model import TableModel
 
+_CACHED_PATTERNS = 256
+
 
 class Ownership(NamedTuple):
     """Complete held-out rows and their scores, to rank new rows against."""
@@ -33,22 +35,32 @@ class Ownership(NamedTuple):
     def from_state(cls, state: dict[str, np.ndarray]) -> Self:
         return cls(HeldOut(*(state[name] for name in HeldOut._fields)), state["scores"])
 
-    def p_values(self, model: TableModel, values: np.ndarray, _: Any) -> np.ndarray:
-        """Rank one chunk of rows in every class, to shape (rows, classes)."""
+    def p_values(
+        self, seen: dict[bytes, Self], model: TableModel, values: np.ndarray, _: Any
+    ) -> np.ndarray:
+        """Rank one chunk of rows in every class, to shape (rows, classes).
+
+        ``seen`` carries the references of patterns of gaps from chunk to chunk.
+        """
         # Double precision, whatever the input's, keeps tied rows tied.
         scores = model.pooled_scores(
             values, torch.float64, [model.bijection], torch.clone
         )[0].T
-        return by_pattern(
-            values,
-            lambda missing, rows: self._without(model, missing)._rank(scores[:, rows]),
-        )
+
+        def judge(missing: np.ndarray, rows: np.ndarray) -> np.ndarray:
+            reference = seen.get(missing.tobytes()) or self._without(model, missing)
+            if len(seen) < _CACHED_PATTERNS:
+                seen[missing.tobytes()] = reference
+            return reference._rank(scores[:, rows])
+
+        return by_pattern(values, judge)
 
     def _without(self, model: TableModel, missing: np.ndarray) -> Self:
         if not missing.any():
             return self
         rows = self.rows.hiding(missing, few=True)
-        return type(self)(rows, reference_scores(model, rows))
+        scores = reference_scores(model, rows)
+        return type(self)(rows._replace(values=rows.values[:, :0].copy()), scores)
 
     def _rank(self, scores: np.ndarray) -> np.ndarray:
         """Turn scores of shape (classes, rows, members) into p-values."""
@@ -63,7 +75,8 @@ class Ownership(NamedTuple):
 def reference_scores(model: TableModel, rows: HeldOut) -> np.ndarray:
     """Score held-out rows so that a new row that equals one ranks at or above it."""
     scores = rows.scores(model)
-    if (model.encoding.tied | (model.schema.n_categories > 0)).all():
+    discrete = (model.encoding.tied | (model.schema.n_categories > 0)).all()
+    if discrete and "image_shape" not in model.bijection.settings:
         # A new row can equal a held-out one here, and must not rank below it.
         as_new = rows._replace(own=0 * rows.own).scores(model)
         scores = np.minimum(scores, as_new)

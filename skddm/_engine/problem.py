@@ -123,7 +123,14 @@ class Problem:
         ``labels`` are classes, or responsibilities of shape (rows, classes).
         ``settings`` override those of the architecture.
         """
-        source, index = self.source, self._start_rows
+        source, index, n_columns = self.source, self._start_rows, self.shape.n_columns
+        most = defaults.MAX_CLASS_ENTRIES // n_columns**2
+        if n_classes > most and "image_shape" not in self.settings:
+            raise ValueError(
+                f"X has {n_columns} columns, which allow at most {most} classes or "
+                f"components; got {n_classes}. Reduce the columns first, for example "
+                "with sklearn.decomposition.PCA."
+            )
         memberships = self.data.weights[index][None]
         if labels is not None:
             soft = labels[index].T
