@@ -129,6 +129,10 @@ class Encoding:
         tally = tally.including(np.concatenate([extremes, *survey.misfits]))
         ties = find_pixel_ties(tally, field.integer)
         reading = settle(field, tally, ties, Declaration(typed=True), provisional)
+        low, high = reading.support
+        if low == 0 and 0.5 < reading.seen[1] <= 1 < high:
+            # Intensities scaled to the unit interval.
+            reading = reading._replace(support=(low, 1.0))
         width, n_rows = len(schema.fields), len(table if rows is None else rows)
         fields, readings = [field] * width, [reading] * width
         return cls._assemble(fields, readings, n_rows * width, margins=False)

@@ -110,6 +110,19 @@ class LocalNetwork:
         later = (window.padded(blank) for window in self._later)
         return Memory([self._first.padded(features), *later], blank[:, :1, :1])
 
+    def taps(self, inputs: Tensor | Memory) -> Tensor:
+        """Return the first feature of earlier neighbours, as (images, positions, taps).
+
+        ``inputs`` are the features of whole images, or the memory of a sweep.
+        """
+        window = self._first
+        if isinstance(inputs, Memory):
+            padded = window.around(inputs.layers[0], inputs.at)[..., 0]
+        else:
+            padded = window.padded(inputs[..., :1])[..., 0]
+        patches = padded.unfold(1, window.up + 1, 1).unfold(2, 2 * window.side + 1, 1)
+        return patches.flatten(3)[..., : window.n_taps].flatten(1, 2)
+
     def features_at(self, memory: Memory) -> Tensor:
         """Return a view of the present position's features, as (images, features)."""
         return self._first.around(memory.layers[0], memory.at)[:, -1, self._first.side]

@@ -7,7 +7,7 @@ from .network import Parameters
 
 _MOMENTUM, _SECOND_MOMENT = 0.9, 0.98
 # The most inputs that are rotated, in all and for each output.
-_MAX_ROTATED, _MAX_ASPECT = 512, 5
+_MAX_ROTATED, _MAX_ASPECT = 544, 24
 _REFRESH = 40
 
 

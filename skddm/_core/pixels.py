@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 from . import mixture
 from .bijection import to_arrays
 from .data import ABSENT, SCORED, Axes, Rows, Snap, put, take
+from .extrapolation import Extrapolation
 from .features import Warped, cell_targets, open_ends, warp_cells
 from .gaussian import Conditional
 from .local_network import LocalNetwork
@@ -20,7 +21,8 @@ from .sequential import Sequential
 from .warp import LINEAR, N_WARPS, QUANTILE, Warps, fit_warps
 
 _FREQUENCIES = (6, 17)
-_N_FEATURES = 4 + 2 * len(_FREQUENCIES)
+_N_FEATURES = 5 + 2 * len(_FREQUENCIES)
+_VALUE, _PRESENT, _ERROR, _BRIGHTEST = 0, -3, -2, -1
 _WARP_CELLS = 2**19
 
 
@@ -48,6 +50,7 @@ class Batch(NamedTuple):
 class Pixels(Sequential):
     """Logistic mixtures that a local network predicts, with one warp for all pixels.
 
+    Components under the linear warp are placed relative to an `Extrapolation`.
     A pixel is conditioned on the observed pixels before it, given or not. The
     class only shifts the weights of the components, so one pass of the network
     serves many classes.
@@ -66,6 +69,8 @@ class Pixels(Sequential):
         every = torch.zeros(self.n_columns, dtype=torch.int64, device=device)
         self.warps = Warps(*(array.index_select(-2, every) for array in self._shared))
         self._means = self.tensors("classes")["means"]
+        if "extrapolation" in arrays:
+            self._linear = Extrapolation(**self.tensors("extrapolation"))
         self._head_shape = (3, N_WARPS, settings["n_logistics"])
         width = settings["width"]
         self.network = LocalNetwork(
@@ -84,16 +89,20 @@ class Pixels(Sequential):
         seeds: list[int],
     ) -> Self:
         some = slice(None, None, 1 + rows.lower.numel() // _WARP_CELLS)
-        weights = memberships.sum(0)[some].repeat_interleave(len(rows.lower))
-        pooled = _pooled(take(rows, some))
+        sample, weights = take(rows, some), memberships.sum(0)[some]
         means = memberships @ rows.lower.T / memberships.sum(1, True).clamp(min=1e-12)
         arrays = {
             "axes": axes._asdict(),
-            "warps": fit_warps(pooled, weights),
+            "warps": fit_warps(
+                _pooled(sample), weights.repeat_interleave(len(rows.lower))
+            ),
             "classes": to_arrays({"means": means}),
         }
         blank = cls(settings, arrays, rows.lower.device)
-        heads = mixture.normal_heads(torch.zeros(1, N_WARPS), settings["n_logistics"])
+        linear = blank._extrapolate(sample, weights)
+        logits = torch.zeros(1, N_WARPS)
+        logits[0, LINEAR] = -linear.deviation.log().mean().cpu()
+        heads = mixture.normal_heads(logits, settings["n_logistics"])
         generator = torch.Generator().manual_seed(seeds[0])
         parameters = blank.network.initial(generator, heads.numel())
         parameters["output_bias"].copy_(heads.flatten())
@@ -101,7 +110,23 @@ class Pixels(Sequential):
             n_shifts = blank.n_classes * heads[0, 0].numel()
             shape = (1, n_shifts, settings["width"])
             parameters["label_weight"] = torch.zeros(shape, dtype=torch.float32)
-        return blank.with_parameters(to_arrays(parameters))
+        arrays["extrapolation"] = to_arrays(linear._asdict())
+        return cls(
+            settings, arrays | {"parameters": to_arrays(parameters)}, blank.device
+        )
+
+    def _extrapolate(self, rows: Rows, weights: Tensor) -> Extrapolation:
+        features = self._features(rows, torch.float64)[1]
+        images = features.unflatten(1, self.network.grid)
+        inside = self.network.taps(torch.ones_like(images[:1]))[0]
+        places = torch.arange(self.n_columns, device=self.device)[:, None]
+        traits = torch.cat([inside, places % self.settings["image_shape"][2]], 1)
+        return Extrapolation.fit(
+            self.network.taps(images),
+            features[..., _VALUE],
+            features[..., _PRESENT] * weights[:, None],
+            traits.unique(dim=0, return_inverse=True)[1],
+        )
 
     def sweep_size(self, patterned: bool) -> int:
         return 16 * self.chunk_size
@@ -115,8 +140,9 @@ class Pixels(Sequential):
     def _features(self, rows: Rows, dtype: torch.dtype) -> tuple[Warped, Tensor]:
         """Warp all pixels as one column; also return (images, positions, features).
 
-        Callers turn the last feature into its running maximum. The brightest value
-        so far tells where this image saturates, which no neighbourhood shows.
+        Callers put in the error of the extrapolation, and turn the last feature
+        into its running maximum. The brightest value so far tells where this image
+        saturates, which no neighbourhood shows.
         """
         pooled = _pooled(rows)
         warped = warp_cells(self._shared, pooled.lower, pooled.upper)
@@ -124,7 +150,7 @@ class Pixels(Sequential):
         waves = [
             wave(f * rank) for f in _FREQUENCIES for wave in (torch.sin, torch.cos)
         ]
-        columns = [value, rank, *waves, torch.ones_like(rank), rank.relu()]
+        columns = [value, rank, *waves, torch.ones_like(rank), 0 * rank, rank.relu()]
         features = torch.stack(columns, 1)
         if pooled.roles is not None:
             features *= (pooled.roles != ABSENT).T
@@ -134,7 +160,13 @@ class Pixels(Sequential):
         self, rows: Rows, dtype: torch.dtype, own: Tensor | None = None
     ) -> Batch:
         warped, features = self._features(rows, dtype)
-        features[..., -1] = features[..., -1].cummax(1).values
+        features[..., _BRIGHTEST] = features[..., _BRIGHTEST].cummax(1).values
+        taps = self.network.taps(features.unflatten(1, self.network.grid))
+        mean, deviation = self._linear.predict(taps)
+        _put_errors(features, mean, deviation)
+        warped.centre[LINEAR, 0] -= mean.flatten()
+        for part in (part for part in warped if part is not None):
+            part[LINEAR, 0] /= deviation.repeat(rows.size)
         ends = open_ends(self.axes, rows)
         ends = None if ends is None else ends.mT.reshape(2, 1, -1)
         lower, upper, width, log_slope = (
@@ -199,7 +231,7 @@ class Pixels(Sequential):
         features = batch.features.permute(2, 1, 0)
         images = features.unflatten(1, self.network.grid)
         outputs, units = self.network(parameters, images, precision, dropout)
-        return self._heads(outputs, pad(features[:, :-1, -1], (1, 0))), units
+        return self._heads(outputs, pad(features[:, :-1, _BRIGHTEST], (1, 0))), units
 
     def _terms(
         self,
@@ -251,6 +283,10 @@ class Pixels(Sequential):
             memory.at = divmod(k, network.grid[1])
             outputs, units = network(parameters, memory, precision)
             known = network.features_at(memory)
+            mean, deviation = self._linear.predict(
+                network.taps(memory), slice(k, k + 1)
+            )
+            base.mean[LINEAR], base.deviation[LINEAR] = mean[:, 0], deviation
             scored = None if rows.roles is None else rows.roles[k] == SCORED
             if scored is None or scored.any():
                 heads = self._heads(outputs, brightest)
@@ -261,8 +297,14 @@ class Pixels(Sequential):
                     snap(k, position) if self.axes.tied[k] else (position[None], None)
                 )
                 put(known.T, self._features(Rows(*cell), rule.dtype)[1][:, 0].T, scored)
-            brightest = known[:, -1].clamp_(min=brightest)
+            _put_errors(known, mean[:, 0], deviation)
+            brightest = known[:, _BRIGHTEST].clamp_(min=brightest)
         return result
+
+
+def _put_errors(features: Tensor, mean: Tensor, deviation: Tensor) -> None:
+    errors = (features[..., _VALUE] - mean) / deviation * features[..., _PRESENT]
+    features[..., _ERROR] = errors / (1 + errors.abs() / 2)
 
 
 def _fast_dtype(device: torch.device) -> torch.dtype:

@@ -74,6 +74,10 @@ class BaseDDM(SharedParameters, BaseEstimator):
         return vars(self).get("n_samples_seen_", 0)
 
     def _check_names(self, X: Any, reset: bool) -> Table:
+        if self.image_shape is not None and getattr(X, "ndim", 2) > 2:
+            raise ValueError(
+                "X must have one row for each image. Pass X.reshape(len(X), -1)."
+            )
         table = as_table(X)
         # A list is converted only once; a frame keeps its names for scikit-learn.
         named = table if isinstance(table, np.ndarray) else X

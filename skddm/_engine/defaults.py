@@ -99,7 +99,7 @@ def plan(
             min(64, max(4, 6400 // shape.n_columns)),
             4 * shape.n_rows,
         )
-        learning_rate *= min(1.0, batch / 40)
+        learning_rate *= min(0.3, batch / 40)
     batch_size = _chosen(parameters.batch_size, min(batch, 2 * shape.n_rows))
     steps = _by_rows(
         shape, (30, 100), (1000, 300), (5000, 900), (20_000, 2600), (10**6, 10_000)

@@ -87,6 +87,11 @@ class SharedParameters:
             )
         for side in shape:
             COUNT.check("Each entry of image_shape", side)
+        if len(shape) == 3 and shape[0] <= 4 < min(shape[1:]):
+            raise ValueError(
+                f"image_shape={shape!r} seems to have its channels first. Put them "
+                "last, in X too: (height, width, channels)."
+            )
         clashes = {
             "categorical_features": self.categorical_features is not None,
             "bounds": self.bounds is not None,
