@@ -14,6 +14,7 @@ from sklearn.utils import Tags
 from ._engine.blend import Blend, Trial
 from ._engine.checks import Range, make_generator, one_of
 from ._engine.conditioning import draw_missing, expect_missing
+from ._engine.inpainting import Inpainting
 from ._engine.model import TableModel
 from ._engine.problem import Problem
 from ._engine.unlabelled import UnlabelledDDM
@@ -65,7 +66,9 @@ class DDMImputer(OneToOneFeatureMixin, TransformerMixin, UnlabelledDDM):
     }
 
     def _learn(self, problem: Problem, start: TableModel) -> None:
-        trial = Trial.of(problem)
+        images = "image_shape" in problem.settings
+        self._inpainting = Inpainting.of(problem)._asdict() if images else None
+        trial = None if images else Trial.of(problem)
         if trial and self.max_time is not None:
             # Training leaves the trial its time, unless that is much of the budget.
             trial = trial if trial.seconds < self.max_time / 4 else None
@@ -95,7 +98,8 @@ class DDMImputer(OneToOneFeatureMixin, TransformerMixin, UnlabelledDDM):
             values = model.map(draw, table, self.n_jobs, np.arange(len(table)))
         else:
             blend = Blend.from_state(self._blend) if self._blend else None
-            expect = partial(_expect, model, blend, int(self.n_draws))
+            inpainting = Inpainting(**self._inpainting) if self._inpainting else None
+            expect = partial(_expect, model, inpainting, blend, int(self.n_draws))
             values = model.map(expect, table, self.n_jobs)
         return model.schema.fill(table, values)
 
@@ -107,11 +111,15 @@ class DDMImputer(OneToOneFeatureMixin, TransformerMixin, UnlabelledDDM):
 
 def _expect(
     model: TableModel,
+    inpainting: Inpainting | None,
     blend: Blend | None,
     n_draws: int,
     values: np.ndarray,
     dtype: torch.dtype,
 ) -> np.ndarray:
+    if inpainting:
+        early = inpainting.early_means(values)
+        values = np.where(np.isnan(values), model.encoding.nearest(early), values)
     result, gappy = values.copy(), np.isnan(values).any(1)
     if gappy.any():
         known, seed = values[gappy], model.bijection.settings["fold_seed"]

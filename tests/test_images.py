@@ -95,7 +95,7 @@ def test_a_bad_shape_is_named(digits, parameters):
 def test_each_class_of_images_sums_to_one_and_its_samples_follow(rng):
     y = rng.integers(3, size=600)
     X = rng.binomial(3, np.array([0.2, 0.5, 0.8])[y, None], (600, 4)).astype(np.uint8)
-    model = DDMClassifier(image_shape=(2, 2), **QUICK).fit(X, y)
+    model = DDMClassifier(image_shape=(2, 2), random_state=0).fit(X, y)
     images = np.array(list(itertools.product(range(4), repeat=4)))
     by_class = np.exp(model.predict_joint_log_proba(images)) / model.class_prior_
     assert_allclose(by_class.sum(0), 1, atol=1e-3)
@@ -131,3 +131,36 @@ def test_other_estimators_take_images_with_gaps_and_in_chunks(rng):
     assert DDMOutlierDetector(**shared).fit(X).predict([[5, 40] * 3]) == -1
     streamed = DDMClassifier(**shared).partial_fit(X[:200], y[:200], classes=[0, 1])
     assert streamed.partial_fit(X[200:], y[200:]).score(X, y) > 0.98
+
+
+@pytest.fixture(scope="module")
+def smooth():
+    """Return images whose channels follow one bright or dark level."""
+    rng = np.random.default_rng(0)
+    level = rng.uniform(30, 220, (500, 1))
+    return np.rint(level + 2 * rng.normal(size=(500, 48))).astype(np.uint8)
+
+
+def test_smooth_colour_images_come_near_their_entropy(smooth):
+    model = DDMDensity(image_shape=(4, 4, 3), random_state=0).fit(smooth[:400])
+    noise = np.log(2 * np.pi * np.e * (4 + 1 / 12)) / 2
+    assert -model.score_features(smooth[400:])[:, 1:].mean() < noise + 0.2
+
+
+def test_the_top_of_an_image_is_filled_from_its_bottom(smooth):
+    imputer = DDMImputer(image_shape=(4, 4, 3), **QUICK).fit(smooth[:400])
+    filled = imputer.transform(np.where(np.arange(48) < 24, np.nan, smooth[400:]))
+    assert np.std((filled - smooth[400:])[:, :24]) < 2.5
+
+
+def test_scaled_bytes_stay_in_the_unit_interval(smooth):
+    model = DDMDensity(image_shape=(6, 8), max_time=0.01).fit(smooth / 255)
+    assert model.columns_[0]["bounds"] == (0, 1)
+    assert model.sample(200).max() <= 1
+
+
+def test_stacks_and_leading_channels_are_explained(smooth):
+    with pytest.raises(ValueError, match=r"X.reshape\(len\(X\), -1\)"):
+        DDMDensity(image_shape=(6, 8)).fit(smooth.reshape(-1, 6, 8))
+    with pytest.raises(ValueError, match="channels first"):
+        DDMDensity(image_shape=(1, 6, 8)).fit(smooth)

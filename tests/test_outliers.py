@@ -226,3 +226,12 @@ def test_a_spent_budget_calibrates_on_fewer_gappy_rows(rng):
     detector = DDMOutlierDetector(max_time=1e-3, random_state=0).fit(X[:2000])
     assert detector.p_values([[50.0, 50, 50]])[0] == pytest.approx(1 / 129)
     assert 0.02 < np.mean(detector.p_values(X[2000:]) <= 0.1) < 0.2
+
+
+def test_a_value_that_its_column_never_takes_is_flagged(rng):
+    X = np.c_[rng.poisson(1.5, 700), rng.standard_t(2, size=(700, 8))]
+    detector = DDMOutlierDetector(random_state=0).fit(X[:600])
+    assert np.mean(detector.predict(X[600:]) == -1) < 0.12
+    for impossible in -1, 1.5:
+        changed = np.c_[np.full(100, impossible), X[600:, 1:]]
+        assert (detector.predict(changed) == -1).all()

@@ -204,6 +204,12 @@ class Encoding:
             hit |= (np.abs(values - atom) <= reach) & np.isfinite(atom)
         return hit
 
+    def ruled_out(self, values: Array) -> Array:
+        """Mark the values that have only reserved mass, or none."""
+        cells, layout = self.encode(values), self._layout
+        reserved = cells.offset < layout.offset + layout.log_reserved / 2
+        return cells.stray | (reserved & ~self.on_atom(values) & ~np.isnan(values))
+
     def without_units(self) -> "Encoding":
         """Return the encoding whose densities are per scale of each column."""
         offset = self._layout.offset + np.log(self._layout.scale)

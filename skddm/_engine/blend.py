@@ -52,11 +52,8 @@ class Trial(NamedTuple):
         large = n_rows > _MAX_ROWS or n_rows * n_columns > _MAX_CELLS
         if large or np.ptp(problem.data.weights[:n_rows]):
             return None
-        # Distances would not see categories, and images have too many columns.
-        if (
-            problem.source.schema.n_categories.any()
-            or "image_shape" in problem.settings
-        ):
+        # Distances would not see categories.
+        if problem.source.schema.n_categories.any():
             return None
         random = np.random.default_rng(problem.settings["fold_seed"])
         rows = problem.source.values(np.arange(n_rows))

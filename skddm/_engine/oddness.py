@@ -19,6 +19,9 @@ from .rarity import Rarity
 # A pattern of gaps is calibrated on fewer rows if it has very many like it.
 _FEW_PATTERNS, _RESCORED_POINTS = 100, 1000
 _CACHED_PATTERNS, _TYPICAL_ROWS = 1024, 200
+# The nats that a value costs if its column rules it out. Its reserved mass alone
+# would drown in the spread of a row's total.
+_MISFIT = 500.0
 
 
 @dataclass
@@ -89,6 +92,7 @@ class Oddness:
         n_points = _RESCORED_POINTS if _has_many_like_it(missing) else None
         distances = self.neighbours.within(~missing, n_points).log_distances(values)
         loss = -scores - self._shifts(values).sum(1, keepdims=True)
+        loss += _MISFIT * self.model.encoding.ruled_out(values).sum(1, keepdims=True)
         return np.dstack([loss, distances[:, None].repeat(scores.shape[1], axis=1)])
 
     def _category_view(self, cells: np.ndarray) -> np.ndarray:
