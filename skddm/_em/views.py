@@ -16,6 +16,8 @@ MAX_DIMENSIONS = 64
 _MAX_CATEGORIES = 16
 # The share of a column that is clipped at each end, so that outliers set no scale.
 _CLIPPED = 0.002
+# Every category is a clean gap, whether or not it matters, so one view plays them down.
+_FAINT = 0.3
 
 
 class Views(NamedTuple):
@@ -29,8 +31,11 @@ def make_views(values: np.ndarray, n_categories: np.ndarray) -> Views:
     """Turn values with categories and gaps into complete coordinates."""
     numbers = values[:, (n_categories == 0) & ~np.isnan(values).all(axis=0)]
     codes = [_indicators(values[:, k]) for k in np.flatnonzero(n_categories)]
-    parts = (_standardise(scale(numbers)) for scale in (_clipped, _normal_scores))
-    return Views(*(_complete(np.hstack([part, *codes])) for part in parts))
+    faint = [_FAINT * marks for marks in codes] if numbers.size else codes
+    return Views(
+        _complete(np.hstack([_standardise(_clipped(numbers)), *faint])),
+        _complete(np.hstack([_standardise(_normal_scores(numbers)), *codes])),
+    )
 
 
 def _clipped(numbers: np.ndarray) -> np.ndarray:

@@ -24,6 +24,8 @@ from .source import open_source
 _START_CELLS = 2**22
 # Below this many cells, starting a worker process costs more than it saves.
 _SMALL_CELLS = 200_000
+# A later chunk of a stream gets this many steps, within two to four passes.
+_CHUNK_STEPS = 48
 
 
 class Problem:
@@ -213,11 +215,17 @@ class Problem:
             return self.train(model, data)
         n_rows = self.shape.n_rows
         usual = defaults.plan(self.parameters, self.shape, 1.0, None, 0)
+        batch = usual.batch_size
+        if self.parameters.batch_size == "auto":
+            # A small chunk still needs enough steps to get past the warm-up.
+            batch = min(batch, max(16, n_rows // 12))
+        per_pass = -(-n_rows // batch)
         return self.train(
             model,
             data,
             n_rounds=1,
-            round_steps=-(-2 * n_rows // usual.batch_size),
+            batch_size=batch,
+            round_steps=int(np.clip(_CHUNK_STEPS, 2 * per_pass, 4 * per_pass)),
             learning_rate=usual.learning_rate
             * (n_rows / (n_rows + rows_before)) ** 0.5
             / 2,
