@@ -15,7 +15,7 @@ from benchmarks._task import SEED, Figure, Row, Run, Task, ours
 from benchmarks._timing import seconds
 
 MAX_CELLS = 30_000_000
-BUDGET_SECONDS, ENOUGH_SECONDS, FIRST_ROWS = 2.0, 0.15, 10
+BUDGET_SECONDS, ENOUGH_SECONDS, FIRST_ROWS = 2.0, 0.15, 25
 TABLES = {
     f"{n_rows}x{n_columns}_{kind}": (n_rows, n_columns, kind)
     for n_rows, n_columns, kind in product(

@@ -101,7 +101,7 @@ def _gappy_blocks(
     # The candidates of clusters pass through one cluster each.
     drawer = network.inner if isinstance(network, Clustered) else network
     # A sweep has a fixed cost for each column, which a few hundred rows spread.
-    at_once = max(drawer.chunk_size, min(drawer.sweep_size(patterned=True), 512))
+    at_once = max(drawer.chunk_size, min(drawer.sweep_size(patterned=False), 512))
     size = max(1, at_once // n_draws)
     size = min(size, network.chunk_size, network.sweep_size(patterned=True))
     return [rows[part] for part in spans(len(rows), size)]

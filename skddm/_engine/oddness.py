@@ -18,7 +18,8 @@ from .rarity import Rarity
 
 # A pattern of gaps is calibrated on fewer rows if it has very many like it.
 _FEW_PATTERNS, _RESCORED_POINTS = 100, 1000
-_CACHED_PATTERNS, _TYPICAL_ROWS = 1024, 200
+_CACHED_PATTERNS = 1024
+_TYPICAL_ROWS, _TYPICAL_CELLS = 200, 10_000
 # The nats that a value costs if its column rules it out. Its reserved mass alone
 # would drown in the spread of a row's total.
 _MISFIT = 500.0
@@ -44,6 +45,7 @@ class Oddness:
     neighbours: Neighbours
     rows: HeldOut
     scales: dict[bytes, Rarity] = field(default_factory=dict)
+    _typical: np.ndarray | None = None
 
     @classmethod
     def of(cls, model: TableModel, sample: np.ndarray, rows: HeldOut) -> Self:
@@ -62,13 +64,24 @@ class Oddness:
 
     def surprise(self, values: np.ndarray, dtype: torch.dtype) -> np.ndarray:
         """Return how far each cell, given the rest, scores below a typical one."""
-        rows = np.r_[self.rows.values[:_TYPICAL_ROWS], values]
-        scores, columns = self._shifts(rows), np.arange(values.shape[1])
+        if self._typical is None:
+            # They share the first chunk's passes, each of which has a fixed cost.
+            count = int(np.clip(_TYPICAL_CELLS // values.shape[1], 40, _TYPICAL_ROWS))
+            scores = self._given_the_rest(
+                np.r_[self.rows.values[:count], values], dtype
+            )
+            usual, scores = np.split(scores, [-len(values)])
+            self._typical = np.median(usual, axis=0)
+        else:
+            scores = self._given_the_rest(values, dtype)
+        return np.where(np.isnan(values), np.nan, self._typical - scores)
+
+    def _given_the_rest(self, values: np.ndarray, dtype: torch.dtype) -> np.ndarray:
+        scores, columns = self._shifts(values), np.arange(values.shape[1])
         for k in columns:
             others = np.delete(columns, k).tolist()
-            scores[:, k] += self.model.cell_scores(rows, dtype, given=others)[:, k]
-        usual, scores = np.split(scores, [-len(values)])
-        return np.where(np.isnan(values), np.nan, np.median(usual, axis=0) - scores)
+            scores[:, k] += self.model.cell_scores(values, dtype, given=others)[:, k]
+        return scores
 
     def _judge(
         self, values: np.ndarray, verdict: Callable[[Rarity, np.ndarray], np.ndarray]
