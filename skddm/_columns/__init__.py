@@ -6,7 +6,8 @@ intervals on a real *axis* for each column, which is where densities live.
 
 from .axes import Cells
 from .encoding import Encoding
+from .layout import reserved_mass
 from .schema import Schema
 from .tables import Table, as_table
 
-__all__ = ["Cells", "Encoding", "Schema", "Table", "as_table"]
+__all__ = ["Cells", "Encoding", "Schema", "Table", "as_table", "reserved_mass"]

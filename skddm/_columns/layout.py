@@ -63,9 +63,14 @@ class Layout:
         return Layout(*[array[..., columns] for array in vars(self).values()])
 
 
+def reserved_mass(n_rows: int) -> float:
+    """Return the probability kept for values of a kind that training never showed."""
+    return min(1e-4, 0.01 / n_rows)
+
+
 def build_layout(columns: list[Field], readings: list[Reading], n_rows: int) -> Layout:
     """Lay out all the columns; `edge` is left open, and there are no margins."""
-    reserved = min(1e-4, 0.01 / n_rows)
+    reserved = reserved_mass(n_rows)
     parts = [
         _column(field, reading, reserved)
         for field, reading in zip(columns, readings, strict=True)

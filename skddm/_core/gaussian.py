@@ -24,6 +24,10 @@ class Groups(NamedTuple):
     patterns: Tensor | None
     whiteners: Tensor
 
+    def diagonal(self) -> Tensor:
+        """Return the whiteners' diagonals, of shape (warps, columns, groups, 1)."""
+        return self.whiteners.diagonal(0, 2, 3).movedim(0, 2)[..., None]
+
 
 class Gaussians(NamedTuple):
     """One Gaussian for each class and warp.
@@ -104,14 +108,15 @@ class Gaussians(NamedTuple):
         errors as large as those of fresh rows.
         """
         residual, slope = torch.empty_like(x), torch.empty_like(x)
-        for rows, classes, patterns, whiteners in self.groups(roles, labels):
+        for groups in self.groups(roles, labels):
+            rows, classes, patterns, whiteners = groups
             white = whiteners @ (x[rows].movedim(2, 0) - self.mean[classes])
             if weights is not None:
                 own = weights[rows][:, None, None]
                 pull = own / self.total[classes, None, None, None]
                 white = leave_out(white, self.influence[classes] * own, pull, patterns)
             residual[rows] = white.movedim(0, 2)
-            slope[rows] = whiteners.diagonal(0, 2, 3).movedim(0, 2)[..., None]
+            slope[rows] = groups.diagonal()
         spread = self.spreads(slope, labels, patterned=roles is not None)
         return residual / spread, slope / spread
 
@@ -225,34 +230,30 @@ class Conditioner:
         roles: Tensor | None,
         labels: Tensor | None,
     ) -> None:
-        batches = list(gaussians.groups(roles, labels))
-        self._whiteners = torch.cat([groups.whiteners for groups in batches])
-        self._group = torch.zeros(x.shape[2], dtype=torch.int64, device=x.device)
-        numbers = torch.arange(len(self._whiteners), device=x.device)[:, None]
-        sizes = [len(groups.whiteners) for groups in batches]
-        for groups, own in zip(batches, numbers.split(sizes), strict=True):
-            self._group[groups.rows] = own
+        self._groups = list(gaussians.groups(roles, labels))
         classes = slice(1) if labels is None else labels
         self._mean = gaussians.mean[classes, ..., 0].permute(1, 2, 0)
-        diagonal = self._whiteners.diagonal(dim1=2, dim2=3).permute(1, 2, 0)
-        diagonal = diagonal if len(numbers) == 1 else diagonal[..., self._group]
-        self._spread = gaussians.spreads(diagonal, labels, patterned=roles is not None)
-        # Centred values: zero until they are known.
-        self._known = torch.zeros_like(x)
+        self._diagonal = torch.empty_like(x)
+        for groups in self._groups:
+            self._diagonal[groups.rows] = groups.diagonal()
+        self._spread = gaussians.spreads(self._diagonal, labels, roles is not None)
+        # Centred values, laid out by groups: zero until they are known.
+        known = torch.zeros_like(x)
         if roles is not None:
-            self._known = (x - self._mean) * (roles == GIVEN)
+            known = (x - self._mean) * (roles == GIVEN)
+        self._known = [known[g.rows].movedim(2, 0).contiguous() for g in self._groups]
 
     def predict(self, column: int) -> Conditional:
-        coefficients = self._whiteners[:, :, column]
-        if len(coefficients) == 1:
-            pull = (coefficients[0, :, None] @ self._known)[:, 0]
-        else:
-            coefficients = coefficients[self._group]
-            pull = (coefficients.permute(1, 2, 0) * self._known).sum(1)
-        diagonal = coefficients[:, :, column].T
+        diagonal = self._diagonal[:, column]
+        pull = torch.empty_like(diagonal)
+        for groups, known in zip(self._groups, self._known, strict=True):
+            product = groups.whiteners[:, :, column, None] @ known
+            pull[groups.rows] = product[:, :, 0].transpose(0, 1)
         mean = self._mean[:, column] - pull / diagonal
-        return Conditional(mean, (self._spread[:, column] / diagonal).expand_as(mean))
+        return Conditional(mean, self._spread[:, column] / diagonal)
 
     def record(self, column: int, x: Tensor, scored: Tensor | None) -> None:
         centred = x - self._mean[:, column]
-        self._known[:, column] += centred if scored is None else centred * scored
+        centred = centred if scored is None else centred * scored
+        for groups, known in zip(self._groups, self._known, strict=True):
+            known[:, :, column] += centred[groups.rows].transpose(0, 1)

@@ -100,7 +100,7 @@ class Pixels(Sequential):
         }
         blank = cls(settings, arrays, rows.lower.device)
         linear = blank._extrapolate(sample, weights)
-        logits = torch.zeros(1, N_WARPS)
+        logits = torch.zeros(1, N_WARPS, dtype=torch.float32)
         logits[0, LINEAR] = -linear.deviation.log().mean().cpu()
         heads = mixture.normal_heads(logits, settings["n_logistics"])
         generator = torch.Generator().manual_seed(seeds[0])

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._columns import reserved_mass
 from .._core.training import Plan
 from .parameters import PENALTIES, SharedParameters
 
@@ -63,7 +64,7 @@ def settings(parameters: SharedParameters, shape: Shape) -> dict[str, Any]:
         "width": _chosen(parameters.width, 16 * round(width / 16)),
         "depth": _chosen(parameters.depth, 2),
         "n_logistics": _chosen(parameters.n_logistics, logistics),
-        "reserved": min(1e-4, 0.01 / shape.n_rows),
+        "reserved": reserved_mass(shape.n_rows),
         **{name: float(getattr(parameters, name)) for name in PENALTIES},
     }
     if parameters.image_shape is None:
