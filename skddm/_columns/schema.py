@@ -172,7 +172,8 @@ class Schema:
         Parameters
         ----------
         values : ndarray of shape (n_samples, n_features)
-            NaN and the codes of unseen categories are written as missing.
+            NaN and the codes of unseen categories are written as missing. The array
+            may be overwritten.
 
         Returns
         -------
@@ -197,8 +198,8 @@ class Schema:
         if dtype.kind == "O" or dtype == np.float64:
             return values.astype(dtype, copy=False)
         if dtype.kind != "f":
-            values = np.rint(values)
-        values = np.clip(values, *number_field(None, dtype).limits)
+            np.rint(values, out=values)
+        np.clip(values, *number_field(None, dtype).limits, out=values)
         if dtype.kind != "f" and np.isnan(values).any():
             return values
         return values.astype(dtype)
