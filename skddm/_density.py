@@ -83,8 +83,8 @@ class DDMDensity(OneToOneFeatureMixin, TransformerMixin, DensityMixin, Unlabelle
         The most rounds of training. A round is a fixed number of steps and then a
         validation; the default plan has about 32.
     max_time : float, default=None
-        Seconds for the whole fit. Training is planned to use them, and ends
-        sooner if the validation score falls, or at 16 times the default length;
+        Seconds for the whole fit. Training is planned to use them. It winds
+        down sooner if the validation score falls, or at 16 times the default length;
         on many images the limit is longer.
     validation_fraction : float or "auto", default="auto"
         Share of the rows that each member validates on, unless ``X_val`` is

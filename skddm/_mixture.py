@@ -215,7 +215,7 @@ class DDMMixture(DensityMixin, ConditionalDDM):
             now = time.time()
             if now + (now - began) > (problem.deadline() or math.inf):
                 break
-        return max(outcomes, key=runs[0].merit) if outcomes[1:] else outcomes[0]
+        return max(outcomes, key=lambda run: run.merit)
 
     def _describe(self, run: Run, classes: np.ndarray, owners: np.ndarray) -> None:
         self._owners, self.weights_ = owners, run.weights

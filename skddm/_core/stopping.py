@@ -56,13 +56,17 @@ class Keeper:
         self._weights = data.weights[rows] / data.weights[rows].sum()
         self._first = self._best = self._latest = self._copy()
         self._first_scores = self._best_scores = self._scores()
-        self._behind, self._last_gain = 0, 0.0
+        self._behind, self._last_gain = 0.0, 0.0
         self.active, self._collapses = True, 0
 
     @property
     def diverged(self) -> bool:
         """Whether it collapsed twice. Once is what a few wild rows can do."""
         return self._collapses > 1
+
+    def resume(self) -> None:
+        """Follow a stopped member to the end of the plan, unless it diverged."""
+        self.active, self._behind = not self.diverged, -np.inf
 
     def _copy(self) -> Parameters:
         return {name: value.clone() for name, value in self._live.items()}
@@ -102,7 +106,11 @@ class Keeper:
         if self._lenient and enough and (gain > 0 or not (worse or collapsed)):
             self._latest = self._copy()
         if gain > 0:
-            self._best, self._best_scores, self._behind = self._copy(), scores, 0
+            self._best, self._best_scores, self._behind = (
+                self._copy(),
+                scores,
+                min(self._behind, 0),
+            )
         elif diverged or (worse and not (climbing or fresh)):
             self._behind += 1
         self.active = self._behind < self._patience and enough

@@ -103,6 +103,10 @@ def train(
                 [k.update(c, epochs) for k, c in zip(keepers, collapsed, strict=True)]
             )
             run.reserve = time.time() - began
+            stalled = not any(k.active for k in keepers)
+            if stalled and plan.deadline is not None and run.cool_down():
+                for keeper in keepers:
+                    keeper.resume()
             if report is not None:
                 report(min(run.progress, 1.0))
         kept = [keeper.result() for keeper in keepers]
@@ -110,7 +114,7 @@ def train(
             to_arrays({name: torch.cat([k[name] for k in kept]) for name in kept[0]}),
             np.array(training),
             np.array(validation),
-            stalled=not any(active),
+            stalled=not any(active) or run.cooling is not None,
             diverged=any(keeper.diverged for keeper in keepers),
         )
 
@@ -134,11 +138,27 @@ class _Run:
         self._steps, self._began = 0, time.time()
         #: Seconds to leave before the deadline, for the last validation.
         self.reserve = 0.0
+        #: The step and the progress at which `cool_down` began.
+        self.cooling: tuple[int, float] | None = None
+
+    def cool_down(self) -> bool:
+        """End the plan within half as many steps again; tell if that is news.
+
+        A long budget stalls while the learning rate is still high, and its fall
+        holds much of the gain.
+        """
+        if self.cooling is not None or self.progress >= 1:
+            return False
+        self.cooling = self._steps, max(self.progress, 1 - _DECAY_SHARE)
+        return True
 
     @property
     def progress(self) -> float:
         plan = self._plan
         progress = self._steps / (plan.n_rounds * plan.round_steps)
+        if self.cooling is not None:
+            step, start = self.cooling
+            progress = max(progress, start + (1 - start) * 2 * (self._steps / step - 1))
         if plan.deadline is None:
             return progress
         budget = plan.deadline - self.reserve - self._began

@@ -53,6 +53,8 @@ class Run(NamedTuple):
     history: History
     settled: bool
     posterior: np.ndarray
+    #: What runs are compared by.
+    merit: float
 
 
 def allowed(codes: np.ndarray, owners: np.ndarray) -> np.ndarray:
@@ -106,16 +108,18 @@ class EM:
             settled = self._mean(moved, rows) <= settings.tol
             if settled or self._seconds_left() < 3 * reserve:
                 break
-        history = _joined(histories)
-        return Run(model, weights, np.array(objective), history, settled, posterior)
+        history, merit = _joined(histories), self._merit(model, evidence, rows)
+        return Run(
+            model, weights, np.array(objective), history, settled, posterior, merit
+        )
 
-    def merit(self, run: Run) -> float:
-        """Return a run's objective. Under ``max_time``, all runs get the same rows."""
+    def _merit(self, model: TableModel, evidence: np.ndarray, rows: _Rows) -> float:
+        """Return the objective; under ``max_time``, on rows that every run scores."""
         if self.problem.parameters.max_time is None:
-            return run.objective[-1]
-        rows = self._some_rows(self._probe_size(run.model))
-        joint = self._scores(run.model, rows) + np.log(run.weights)
-        return self._mean(log_evidence(joint, self._allowed[rows]), rows)
+            return self._mean(evidence, rows)
+        shared = self._some_rows(self._probe_size(model))
+        places = np.arange(len(self.codes))[rows].searchsorted(shared)
+        return self._mean(evidence[places], shared)
 
     def _begin(self) -> tuple[TableModel, np.ndarray, TrainingSet]:
         problem = self.problem
