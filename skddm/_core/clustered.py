@@ -105,12 +105,12 @@ class Clustered(Sequential):
         if rows.roles is None or not (rows.roles == GIVEN).any():
             return weights
         roles = torch.where(rows.roles == GIVEN, SCORED, ABSENT).to(rows.roles)
-        given = self._in_every_cluster(rows._replace(roles=roles))
-        return weights + self._by_cluster(self.inner.terms(given, dtype)).sum(0)
+        given = self.inner.class_terms(rows._replace(roles=roles), dtype)
+        return weights + given[0].sum(0).T
 
     def _joints(self, rows: Rows, dtype: torch.dtype) -> Tensor:
         """Return the log joint with the first 0, 1, ... columns, for each cluster."""
-        terms = self._by_cluster(self.inner.terms(self._in_every_cluster(rows), dtype))
+        terms = self.inner.class_terms(rows, dtype)[0].mT
         return torch.cat([self.first_weights(rows, dtype)[None], terms]).cumsum(0)
 
     def terms(self, rows: Rows, dtype: torch.dtype) -> Tensor:

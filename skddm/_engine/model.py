@@ -40,6 +40,11 @@ def encode_rows(
     return Rows(lower, upper, roles), cells
 
 
+def _for_threads(size: int) -> int:
+    """Double a number of rows if several threads share each operation on them."""
+    return size * min(torch.get_num_threads(), 2)
+
+
 @dataclass(frozen=True)
 class TableModel:
     """A schema, an encoding and a bijection.
@@ -61,15 +66,14 @@ class TableModel:
         """Stack ``function(values, dtype, *per_row)`` over the chunks of a table."""
         single = self.schema.single_precision(table)
         dtype = torch.float32 if single else torch.float64
-        jobs = effective_n_jobs(n_jobs)
-        if jobs == 1 or len(table) <= self.bijection.chunk_size:
-            return self._map(function, dtype, table, *per_row)
-        chunks = spans(len(table), self.bijection.chunk_size)
-        share = min(-(-len(chunks) // jobs), 64) * self.bijection.chunk_size
+        jobs, size = effective_n_jobs(n_jobs), _for_threads(self.bijection.chunk_size)
+        if jobs == 1 or len(table) <= size:
+            return self._map(function, dtype, size, table, *per_row)
+        share = min(-(-len(spans(len(table), size)) // jobs), 64) * size
         return np.concatenate(
             Parallel(n_jobs, prefer="threads")(
                 delayed(self._map)(
-                    function, dtype, *(a[part] for a in (table, *per_row))
+                    function, dtype, size, *(a[part] for a in (table, *per_row))
                 )
                 for part in spans(len(table), share)
             )
@@ -79,10 +83,11 @@ class TableModel:
         self,
         function: Callable[..., np.ndarray],
         dtype: torch.dtype,
+        size: int,
         table: Table,
         *per_row: np.ndarray,
     ) -> np.ndarray:
-        size, result = self.bijection.chunk_size, np.empty(0)
+        result = np.empty(0)
         with isolated(self.bijection.device):
             # Reading a frame has a cost for each column, which a long block spreads.
             for block in spans(len(table), 16 * size):
@@ -242,7 +247,7 @@ class TableModel:
             absent is not None and bool(absent.any())
         )
         with isolated(model.device):
-            for part in spans(n_rows, model.sweep_size(patterned)):
+            for part in spans(n_rows, _for_threads(model.sweep_size(patterned))):
                 out = values[part]
                 blank = np.zeros(out.shape[::-1])
                 rows = Rows(as_tensor(blank, model.device))
