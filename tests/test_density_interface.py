@@ -247,3 +247,13 @@ def test_a_fraction_cannot_be_given_for_an_integer_column(rng):
     model = DDMDensity(random_state=0).fit(rng.poisson(9, (50, 2)))
     with pytest.raises(ValueError, match=r"1\.5 of column 0 is not whole"):
         model.sample(given={0: 1.5})
+
+
+def test_a_stalled_budget_winds_down_in_half_as_many_rounds_again(X, monkeypatch):
+    model = DDMDensity(max_time=1e6, n_members=1, dropout=0, random_state=0)
+    wound = clone(model).fit(X[:150], X_val=X[150:])
+    monkeypatch.setattr(training._Run, "cool_down", lambda _: False)
+    stopped = model.fit(X[:150], X_val=X[150:])
+    assert wound.converged_
+    assert wound.n_iter_ == pytest.approx(1.5 * stopped.n_iter_, abs=1)
+    assert wound.validation_score_.max() >= stopped.validation_score_.max()

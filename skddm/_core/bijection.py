@@ -55,7 +55,7 @@ class Bijection(ABC):
     def tensors(self, group: str, dtype: torch.dtype | None = None) -> Parameters:
         """Return a group of arrays on the device. They may share memory: only read."""
         return {
-            name: torch.from_numpy(np.require(array, None, "CWE")).to(
+            name: torch.from_numpy(np.require(array, None, ["C", "W", "E"])).to(
                 self.device, dtype
             )
             for name, array in self.arrays[group].items()

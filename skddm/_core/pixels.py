@@ -308,7 +308,7 @@ def _put_errors(features: Tensor, mean: Tensor, deviation: Tensor) -> None:
 
 
 def _fast_dtype(device: torch.device) -> torch.dtype:
-    """Return bfloat16 if this processor multiplies it, which halves a step's time."""
+    """Return bfloat16 if this processor multiplies it, which makes a step faster."""
     native = device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16")
     return torch.bfloat16 if native else torch.float32
 
