@@ -26,9 +26,9 @@ class DDMImputer(OneToOneFeatureMixin, TransformerMixin, UnlabelledDDM):
 
     A gap gets its conditional mean given the row's observed cells, moved to the
     nearest valid value of a lattice, or its likeliest category. The training
-    rows may have gaps of their own, or none. On a table of up to 3,000 rows, means
-    are blended with an interpolation between the nearest training rows, which the
-    fitted imputer then holds.
+    rows may have gaps of their own, or none. On up to 3,000 rows without categories,
+    means are blended with an interpolation between the nearest training rows, which
+    the fitted imputer then holds.
 
     The parameters that are not listed here, and the attributes, are those of
     `DDMDensity`, apart from its latents. `bijection` must be ``"autoregressive"``.

@@ -1,5 +1,7 @@
 """Early stopping: each member's best round on its own held-out rows."""
 
+import sys
+
 import numpy as np
 import torch
 
@@ -56,7 +58,7 @@ class Keeper:
         self._weights = data.weights[rows] / data.weights[rows].sum()
         self._first = self._best = self._latest = self._copy()
         self._first_scores = self._best_scores = self._scores()
-        self._behind, self._last_gain = 0.0, 0.0
+        self._behind, self._last_gain = 0, 0.0
         self.active, self._collapses = True, 0
 
     @property
@@ -66,7 +68,7 @@ class Keeper:
 
     def resume(self) -> None:
         """Follow a stopped member to the end of the plan, unless it diverged."""
-        self.active, self._behind = not self.diverged, -np.inf
+        self.active, self._patience = not self.diverged, sys.maxsize
 
     def _copy(self) -> Parameters:
         return {name: value.clone() for name, value in self._live.items()}
@@ -106,11 +108,7 @@ class Keeper:
         if self._lenient and enough and (gain > 0 or not (worse or collapsed)):
             self._latest = self._copy()
         if gain > 0:
-            self._best, self._best_scores, self._behind = (
-                self._copy(),
-                scores,
-                min(self._behind, 0),
-            )
+            self._best, self._best_scores, self._behind = self._copy(), scores, 0
         elif diverged or (worse and not (climbing or fresh)):
             self._behind += 1
         self.active = self._behind < self._patience and enough

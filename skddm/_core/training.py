@@ -217,4 +217,4 @@ class _Dropout:
             pool = (np.array(draws) >= self._rate) / (1 - self._rate)
             self._pool = as_tensor(pool, x.device, x.dtype)
         start = self._random.integers(size)
-        return x * self._pool[:, start : start + size].view(x.shape)
+        return x * self._pool[:, start : start + size].view_as(x)

@@ -12,9 +12,10 @@ from scipy.special import logsumexp, softmax
 from sklearn.metrics.pairwise import euclidean_distances
 
 from .._core.data import spans
+from .._engine.labels import places_in_class
 from .clustering import Cut, divide_classes
 from .graph import Graph
-from .labels import UNLABELLED, one_hot, places_in_class
+from .labels import UNLABELLED, one_hot
 from .student import Students
 from .views import Views, locally_whitened, whitened
 

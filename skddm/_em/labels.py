@@ -52,11 +52,3 @@ def codes_in(y: Any, classes: np.ndarray) -> np.ndarray:
 def one_hot(codes: np.ndarray, n_classes: int) -> np.ndarray:
     """Return indicators of shape (rows, classes), all zero for an unlabelled row."""
     return (codes[:, None] == np.arange(n_classes)).astype(float)
-
-
-def places_in_class(codes: np.ndarray) -> np.ndarray:
-    """Count, for each row, the earlier rows of its class."""
-    order = np.argsort(codes, kind="stable")
-    places = np.empty(len(codes), int)
-    places[order] = np.arange(len(codes)) - np.searchsorted(codes[order], codes[order])
-    return places

@@ -7,10 +7,11 @@ import numpy as np
 from sklearn.ensemble import ExtraTreesRegressor
 
 from .._core.data import spans
+from .._engine.labels import places_in_class
 from .._engine.problem import Problem
 from .clustering import divide_classes, guess_clusters
 from .labelling import amend, guess_classes
-from .labels import UNLABELLED, one_hot, places_in_class
+from .labels import UNLABELLED, one_hot
 from .views import MAX_DIMENSIONS, make_views
 
 _MAX_ROWS = 6000

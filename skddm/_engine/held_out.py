@@ -8,6 +8,7 @@ import torch
 from .._core.batches import TRACE, TRAIN, VALIDATE, TrainingSet
 from .._core.bijection import averaged
 from .._core.data import isolated, spans
+from .labels import places_in_class
 from .model import TableModel
 from .source import Source
 
@@ -29,10 +30,7 @@ class HeldOut(NamedTuple):
 
     def first(self, count: int) -> Self:
         """Keep at most ``count`` rows of each class."""
-        order = np.argsort(self.labels, kind="stable")
-        labels = self.labels[order]
-        place = np.arange(len(order)) - np.searchsorted(labels, labels)
-        return self.take(np.sort(order[place < count]))
+        return self.take(places_in_class(self.labels) < count)
 
     def hiding(self, missing: np.ndarray, few: bool) -> Self:
         """Hide the columns that a mask marks, in all rows or in a few of each class."""

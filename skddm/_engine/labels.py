@@ -56,3 +56,11 @@ def check_priors(priors: Any, n_classes: int) -> np.ndarray:
             f"for each class; got {priors!r}."
         )
     return shares / shares.sum()
+
+
+def places_in_class(codes: np.ndarray) -> np.ndarray:
+    """Count, for each row, the earlier rows of its class."""
+    order = np.argsort(codes, kind="stable")
+    places = np.empty(len(codes), int)
+    places[order] = np.arange(len(codes)) - np.searchsorted(codes[order], codes[order])
+    return places

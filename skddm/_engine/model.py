@@ -40,6 +40,11 @@ def encode_rows(
     return Rows(lower, upper, roles), cells
 
 
+def is_discrete(schema: Schema, encoding: Encoding) -> bool:
+    """Tell whether every column is tied or categorical."""
+    return bool((encoding.tied | (schema.n_categories > 0)).all())
+
+
 def _for_threads(size: int) -> int:
     """Double a number of rows if several threads share each operation on them."""
     return size * min(torch.get_num_threads(), 2)

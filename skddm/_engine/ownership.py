@@ -7,7 +7,7 @@ import torch
 
 from .calibration import by_pattern, p_values
 from .held_out import HeldOut
-from .model import TableModel
+from .model import TableModel, is_discrete
 
 _CACHED_PATTERNS = 256
 
@@ -75,7 +75,7 @@ class Ownership(NamedTuple):
 def reference_scores(model: TableModel, rows: HeldOut) -> np.ndarray:
     """Score held-out rows so that a new row that equals one ranks at or above it."""
     scores = rows.scores(model)
-    discrete = (model.encoding.tied | (model.schema.n_categories > 0)).all()
+    discrete = is_discrete(model.schema, model.encoding)
     if discrete and "image_shape" not in model.bijection.settings:
         # A new row can equal a held-out one here, and must not rank below it.
         as_new = rows._replace(own=0 * rows.own).scores(model)

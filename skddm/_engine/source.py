@@ -13,7 +13,7 @@ from . import defaults
 from .checks import check_device, check_weights
 from .folds import column_hashes
 from .limits import check_dense_table
-from .model import TableModel, encode_rows
+from .model import TableModel, encode_rows, is_discrete
 from .parameters import SharedParameters
 
 # A table of at most this many cells is converted once, instead of batch by batch.
@@ -51,8 +51,7 @@ class Source:
 
     @property
     def discrete(self) -> bool:
-        """Whether every column is tied or categorical."""
-        return bool((self.encoding.tied | (self.schema.n_categories > 0)).all())
+        return is_discrete(self.schema, self.encoding)
 
     def hashes(self) -> np.ndarray:
         """Hash each row exactly, and as rounded on the axes; check the bounds too."""
