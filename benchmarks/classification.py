@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from time import process_time
+from typing import Any
 
+import numpy as np
 import pandas as pd
 from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
@@ -10,7 +12,9 @@ from sklearn.metrics import log_loss
 from sklearn.neural_network import MLPClassifier
 from sklearn.svm import SVC
 
-from benchmarks._figures import by_set, largest, loss_ratio
+from benchmarks._densities import Standardised
+from benchmarks._figures import by_set, geometric_mean, largest, loss_ratio, tally
+from benchmarks._flows import Flow
 from benchmarks._measures import classifier_measures
 from benchmarks._task import OURS, Figure, Row, Run, Task, ours, peer
 from benchmarks._timing import one_row_ms
@@ -44,19 +48,33 @@ def measure(run: Run, name: str, method: str) -> Row:
     row = classifier_measures(model, data)
     row["cpu_seconds"] = process_time() - began
     probabilities = model.predict_proba(data["X_test"])
-    return row | {
-        "log_loss": log_loss(data["y_test"], probabilities, labels=model.classes_),
-        "one_row_ms": one_row_ms(model.predict_proba, data["X_test"]),
+    row["log_loss"] = log_loss(data["y_test"], probabilities, labels=model.classes_)
+    return row | (_latency(model, data["X_test"]) if method == OURS else {})
+
+
+def _latency(model: Any, X: np.ndarray) -> Row:
+    """Time one row beside a spline flow, whose time does not depend on training."""
+    flow, single = Standardised(Flow("nsf", max_epochs=0)).fit(X), X.astype(np.float32)
+    calls = {
+        "one_row_ms": (model.predict_proba, single),
+        "one_row_float64_ms": (model.predict_proba, X),
+        "nsf_one_row_ms": (flow.score_samples, single),
     }
+    rounds = [[one_row_ms(*call) for call in calls.values()] for _ in range(5)]
+    return dict(zip(calls, np.min(rounds, axis=0).tolist(), strict=True))
 
 
 def summarise(table: pd.DataFrame) -> Iterator[Figure]:
-    """Report the error ratio, the log-loss ratio and our slowest fit."""
+    """Report the error ratio, the log-loss ratio, our slowest fit and latency."""
     yield from loss_ratio(table, "error", list(PEERS))
     yield from loss_ratio(table, "log_loss", list(PEERS))
     yield from largest("our slowest fit, seconds", by_set(table, "fit_seconds"))
     label = "our slowest fit and prediction, CPU seconds"
     yield from largest(label, by_set(table, "cpu_seconds"))
+    for dtype, column in ("float32", "one_row_ms"), ("float64", "one_row_float64_ms"):
+        ratios = (by_set(table, "nsf_one_row_ms") / by_set(table, column)).dropna()
+        yield from geometric_mean(f"one {dtype} row, speed over nsf's", ratios)
+        yield from tally(f"one {dtype} row no slower than nsf", ratios >= 1)
 
 
 TASK = Task(SETS, (*PEERS, OURS), measure, summarise)

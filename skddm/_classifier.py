@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from ._core.bijection import averaged
+from ._core.stack import Stack
 from ._engine import defaults
 from ._engine.checks import WEIGHT, Range
 from ._engine.held_out import HeldOut, draw_held_out
@@ -320,6 +320,7 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
             calibration = Calibration(float(self.temperature))
         self.temperature_, self.evidence_scale_ = calibration
         self._others: list[TableModel] = models[1:]
+        self._stack = Stack([model.bijection for model in models])
         self.n_orders_ = len(models)
         return models[0], mean_history(histories)
 
@@ -355,10 +356,9 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         """Return log densities, of shape (rows, orders, classes)."""
 
         def scores(first: TableModel, values: np.ndarray, dtype: Any) -> np.ndarray:
-            bijections = [model.bijection for model in (first, *self._others)]
-            return first.pooled_scores(values, dtype, bijections, averaged).swapaxes(
-                0, 1
-            )
+            return first.pooled_scores(
+                values, lambda rows, _: self._stack.class_terms(rows, dtype)
+            ).swapaxes(0, 1)
 
         return self._map(scores, X)
 
@@ -507,6 +507,7 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
         if "_others" in state:
+            del state["_stack"]
             state["_others"] = [model.to_state() for model in self._others]
         return state
 
@@ -514,3 +515,4 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         super().__setstate__(state)
         if "_others" in state:
             self._others = [TableModel.from_state(saved) for saved in state["_others"]]
+            self._stack = Stack([m.bijection for m in (self._model, *self._others)])

@@ -10,6 +10,7 @@ import pytest
 from sklearn.base import BaseEstimator
 
 import skddm
+from skddm._engine.parameters import SharedParameters
 
 ROOT = Path(skddm.__file__).parent
 FORBIDDEN = {
@@ -56,7 +57,7 @@ def test_nothing_private_comes_from_a_dependency():
 @pytest.mark.parametrize("estimator", ESTIMATORS)
 def test_every_parameter_is_documented_with_its_default(estimator):
     kinds = documented(skddm.DDMDensity) | documented(estimator)
-    parameters = estimator().get_params()
+    parameters = estimator(device=SharedParameters.device).get_params()
     assert set(documented(estimator)) <= set(parameters)
     for name, default in parameters.items():
         assert ast.literal_eval(kinds[name].split("default=")[1]) == default, name

@@ -249,6 +249,21 @@ def test_a_row_does_not_depend_on_its_batch(model, method):
     assert_allclose(query(X[::-1])[::-1], alone, rtol=1e-9, atol=1e-12)
 
 
+@pytest.mark.parametrize("width", [4, 16])
+def test_a_lone_row_of_a_mixed_table_scores_as_in_a_batch(rng, width):
+    """Few rows take all orders in one pass. At width 4, heads have direct inputs."""
+    y = rng.integers(3, size=400)
+    X = rng.normal(size=(400, 8)).cumsum(1) + y[:, None]
+    X[:, 1], X[:, 6] = X[:, 1].round(), X[:, 6].clip(min=0)
+    X[:, 2] = (y + rng.integers(2, size=400)) % 4
+    X[:, 5] = X[:, 2] // 2
+    model = quick(n_orders=3, width=width, categorical_features=[2, 5]).fit(X, y)
+    X[0, 2], X[1, 0], X[2, 3] = 9, 1e6, np.nan
+    batch = model.predict_joint_log_proba(X)
+    for rows in ([0], [1], [2], [3], [4, 5, 6, 7, 8, 9]):
+        assert_allclose(model.predict_joint_log_proba(X[rows]), batch[rows], rtol=1e-9)
+
+
 def test_a_constant_column_moves_no_probability():
     X, y = gaussians(500)
     model = quick(max_iter=4).fit(np.insert(X, 1, 7, axis=1), y)

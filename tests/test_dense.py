@@ -61,7 +61,8 @@ def test_the_log_determinant_is_autograds(fitted):
         batch = bijection.prepare(Rows(x[:, None]), torch.float64)
         return bijection._encode(bijection.layers(parameters), batch)
 
-    for x in torch.tensor([[0.1, -0.4], [1.2, 0.7], [-9.0, 30.0]], dtype=torch.float64):
+    points = torch.tensor([[0.1, -0.4], [1.2, 0.7], [-9.0, 30.0]], dtype=torch.float64)
+    for x in points.to(bijection.device):
         inputs, terms = encode(x)
         jacobian = torch.autograd.functional.jacobian(lambda x: encode(x)[0].ravel(), x)
         expected = bijection.latent.log_density(inputs).sum() + jacobian.slogdet()[1]
@@ -160,7 +161,7 @@ def coupled(n_rows, seed):
 def condition(model, X):
     bijection = model._model.bijection
     weights = bijection.layers(bijection.parameters(torch.float64)).weights
-    return np.log(np.linalg.cond(weights.numpy())).sum()
+    return np.log(np.linalg.cond(weights.cpu().numpy())).sum()
 
 
 def marginal(model, X):

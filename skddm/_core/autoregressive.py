@@ -10,7 +10,18 @@ from torch import Tensor
 from . import mixture
 from .bijection import to_arrays
 from .categories import Categories
-from .data import ABSENT, GIVEN, SCORED, Axes, Rows, Snap, as_tensor, repeated, take
+from .data import (
+    ABSENT,
+    GIVEN,
+    SCORED,
+    Axes,
+    Rows,
+    Snap,
+    as_tensor,
+    repeated,
+    take,
+    tiled,
+)
 from .features import (
     N_CONTEXT,
     N_DIRECT,
@@ -104,7 +115,7 @@ class Autoregressive(Sequential):
         self.is_direct = (sizes == 0).sum() > settings["width"] > 2
         self.row_size = sum(map(len, inputs.values())) + 4 * N_WARPS * self.n_columns
         widest = self.n_members * (sum(map(len, outputs.values())) + settings["width"])
-        self.chunk_size = int(np.clip(2**20 // widest, 128, 2048))
+        self.chunk_size = self._appetite * int(np.clip(2**20 // widest, 128, 2048))
 
     @classmethod
     def start(
@@ -187,7 +198,7 @@ class Autoregressive(Sequential):
     def sweep_size(self, patterned: bool) -> int:
         # A sweep touches one column at a time, so it can take more rows than a pass.
         row = self.row_size + patterned * N_WARPS * self.n_columns**2
-        return int(np.clip(2**24 // row, 1, 4096))
+        return self._appetite * int(np.clip(2**24 // row, 1, 4096))
 
     def masks(self) -> Parameters:
         return self.network.masks()
@@ -244,21 +255,53 @@ class Autoregressive(Sequential):
         own = None if own is None else own.flatten()
         return self._prepare(self.copies(rows, labels), warped, dtype, own)
 
+    def _terms_in(
+        self, rows: Rows, classes: slice, dtype: torch.dtype, own: Tensor | None
+    ) -> Tensor:
+        if rows.roles is not None or own is not None:
+            return super()._terms_in(rows, classes, dtype, own)
+        terms = self.member_terms(
+            self.parameters(dtype), self._prepare_tiles(rows, classes, dtype)
+        )
+        return terms.unflatten(2, (-1, rows.size)).mT
+
+    def _prepare_tiles(self, rows: Rows, classes: slice, dtype: torch.dtype) -> Batch:
+        """Prepare complete rows in each class in turn, so that none needs sorting."""
+        warped, count = self.warp(rows), classes.stop - classes.start
+        whitened = self.gaussians.in_classes(warped.centre, classes)
+        copies = tiled(rows._replace(labels=None), count)
+        if self.n_classes > 1:
+            labels = np.arange(classes.start, classes.stop).repeat(rows.size)
+            copies = copies._replace(labels=as_tensor(labels, self.device))
+        return self._batch(copies, tiled(warped, count), whitened, dtype, None)
+
     def _prepare(
         self, rows: Rows, warped: Warped, dtype: torch.dtype, own: Tensor | None
     ) -> Batch:
-        x, slope, half = warped
-        residual, scale = self.gaussians.residuals(x, rows.roles, rows.labels, own)
+        whitened = self.gaussians.residuals(warped.centre, rows.roles, rows.labels, own)
+        return self._batch(rows, warped, whitened, dtype, own)
+
+    def _batch(
+        self,
+        rows: Rows,
+        warped: Warped,
+        whitened: tuple[Tensor, Tensor],
+        dtype: torch.dtype,
+        own: Tensor | None,
+    ) -> Batch:
+        x, (residual, scale) = warped.centre, whitened
         inputs = self.inputs(rows, column_features(x, residual, dtype))
         direct = None
         if self.is_direct:
             direct = direct_features((x - residual / scale)[:, self._numeric], dtype)
         scored = None if rows.roles is None else (rows.roles == SCORED).to(dtype)
         if own is not None:
-            slope *= (-self.warps.optimism * (own > 0)).exp()
-        cells = Warped(residual, slope * scale, None if half is None else half * scale)
-        ends = open_ends(self.axes, rows)
-        targets = cell_targets(cells, ends, dtype, self._numeric)
+            warped.slope.mul_((-self.warps.optimism * (own > 0)).exp())
+        cells, ends = warped.standardised(residual, scale), open_ends(self.axes, rows)
+        if self.categories.total:
+            cells = Warped._make(t if t is None else t[:, self._numeric] for t in cells)
+            ends = None if ends is None else ends[:, self._numeric]
+        targets = cell_targets(cells, ends, dtype)
         logits = None
         if self.frequencies is not None:
             left_out = None if own is None else own * inputs["one_hot"]
@@ -271,10 +314,15 @@ class Autoregressive(Sequential):
             scored=scored,
         )
 
+    def _network(
+        self, parameters: Parameters, inputs: dict[str, Any], dropout: Dropout | None
+    ) -> dict[str, Tensor]:
+        return self.network(parameters, inputs, dropout)
+
     def _outputs(
         self, parameters: Parameters, batch: Batch, dropout: Dropout | None = None
     ) -> dict[str, Tensor]:
-        outputs = self.network(parameters, batch._asdict(), dropout)
+        outputs = self._network(parameters, batch._asdict(), dropout)
         if batch.direct is not None:
             outputs["mixture"] += self.direct_outputs(parameters, batch.direct)
         if batch.base_logits is not None:
@@ -289,7 +337,7 @@ class Autoregressive(Sequential):
         return (weight.unflatten(1, (len(features), -1)) @ features).flatten(1, 2)
 
     def _heads(self, outputs: Tensor) -> Tensor:
-        return outputs.view(len(outputs), -1, *self.head_shape, outputs.shape[-1])
+        return outputs.unflatten(1, (-1, *self.head_shape))
 
     def _merge(self, parts: list[Tensor]) -> Tensor:
         """Put the numeric and the categorical columns back in one order."""

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from . import mixture
 from .autoregressive import Autoregressive, Batch
-from .bijection import Bijection
-from .data import ABSENT, GIVEN, SCORED, Axes, Rows, Snap, take
-from .features import Warped, cell_targets, open_ends, warp_cells
+from .bijection import Bijection, log_total
+from .data import ABSENT, GIVEN, SCORED, Axes, Rows, Snap, spans, take, tiled
+from .features import cell_targets, open_ends, warp_cells
 from .gaussian import Conditional
 from .network import Dropout, Parameters
 from .rules import Choose, Invert, Rule
@@ -108,13 +108,32 @@ class Clustered(Sequential):
         given = self.inner.class_terms(rows._replace(roles=roles), dtype)
         return weights + given[0].sum(0).T
 
+    def _complete_terms(self, rows: Rows, dtype: torch.dtype) -> Tensor:
+        """Return (columns, clusters, rows). Untrained heads are the same for all."""
+        inner, ends = self.inner, open_ends(self.axes, rows)
+        bias = inner.parameters(dtype)["mixture_bias"]
+        heads, warped = bias.view(1, -1, *inner.head_shape, 1), inner.warp(rows)
+        parts = []
+        for part in spans(self.n_clusters, max(1, 8 * inner.chunk_size // rows.size)):
+            count = part.stop - part.start
+            residual, scale = inner.gaussians.in_classes(warped.centre, part)
+            cells = tiled(warped, count).standardised(residual, scale)
+            ends_in = None if ends is None else ends.repeat(1, 1, count)
+            parts.append(
+                mixture.log_likelihood(heads, cell_targets(cells, ends_in, dtype))[0]
+            )
+        return self._by_cluster(torch.cat(parts, 1))
+
     def _joints(self, rows: Rows, dtype: torch.dtype) -> Tensor:
         """Return the log joint with the first 0, 1, ... columns, for each cluster."""
-        terms = self.inner.class_terms(rows, dtype)[0].mT
+        if rows.roles is None:
+            terms = self._complete_terms(rows, dtype)
+        else:
+            terms = self.inner.class_terms(rows, dtype)[0].mT
         return torch.cat([self.first_weights(rows, dtype)[None], terms]).cumsum(0)
 
     def terms(self, rows: Rows, dtype: torch.dtype) -> Tensor:
-        return self._joints(rows, dtype).logsumexp(1).diff(dim=0)
+        return log_total(self._joints(rows, dtype), 1).diff(dim=0)
 
     def to_logits(self, rows: Rows, dtype: torch.dtype) -> Tensor:
         weights = self._joints(rows, dtype)[:-1].log_softmax(1)
@@ -165,13 +184,9 @@ class _InvertClusters(Invert):
             if self._axes.tied[column]
             else Rows(position[None])
         )
-        x, slope, half = warp_cells(self._warps, cell.lower, cell.upper, only)
+        warped = warp_cells(self._warps, cell.lower, cell.upper, only)
         mean, deviation = (part[:, None] for part in base)
-        cells = Warped(
-            (x - mean) / deviation,
-            slope / deviation,
-            None if half is None else half / deviation,
-        )
+        cells = warped.standardised((warped.centre - mean) / deviation, 1 / deviation)
         ends = open_ends(Axes(*(array[only] for array in self._axes)), cell)
         terms = mixture.log_likelihood(
             heads[:, None], cell_targets(cells, ends, self.dtype)

@@ -1,5 +1,6 @@
 """What the core reads: cells as intervals on a real axis, columns first."""
 
+import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
@@ -10,6 +11,8 @@ from torch import Tensor
 
 # The role of a cell in a query. The order is the order of conditioning.
 GIVEN, SCORED, ABSENT = 0, 1, 2
+#: Fewer rows do not fill a vector register, and are slow as the last dimension.
+FEW_ROWS = 16
 
 
 def as_tensor(
@@ -80,23 +83,44 @@ def repeated(record: Any, times: int) -> Any:
     )
 
 
+def tiled(record: Any, times: int) -> Any:
+    """Repeat all the rows of a named tuple, one whole copy after another."""
+    return record._make(t if t is None else torch.cat([t] * times, -1) for t in record)
+
+
 def spans(total: int, size: int) -> list[slice]:
     """Cut ``range(total)`` into slices of at most ``size``."""
     return [slice(start, min(start + size, total)) for start in range(0, total, size)]
 
 
 @contextmanager
-def isolated(device: torch.device, gradients: bool = False) -> Iterator[None]:
-    """Shield our arithmetic from a caller's default device, grad mode or autocast."""
-    # A device context slows every operation, so it is entered only where needed.
-    usual = torch.get_default_device().type == "cpu"
+def isolated(
+    device: torch.device, gradients: bool = False, inference: bool = False
+) -> Iterator[None]:
+    """Shield our arithmetic from a caller's default device, grad mode or autocast.
+
+    ``inference`` is faster, but autograd cannot use the tensors that it makes.
+    """
+    _keep_freed_memory()
+    # These contexts are slow, so each is entered only where needed.
+    usual, casting = torch.empty(0).is_cpu, torch.is_autocast_enabled(device.type)
     with (
         nullcontext() if usual else torch.device("cpu"),
-        torch.inference_mode(False),
+        torch.inference_mode(inference),
         torch.set_grad_enabled(gradients),
-        torch.autocast(device.type, enabled=False),
+        torch.autocast(device.type, enabled=False) if casting else nullcontext(),
     ):
         yield
+
+
+@functools.cache
+def _keep_freed_memory() -> None:
+    """Let one chunk reuse the memory of the last, which is up to twice as fast.
+
+    glibc returns freed memory to the system beyond twice the largest block that it
+    has freed, of those under 32 MiB (mallopt(3)). This block is never touched.
+    """
+    torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
 
 
 def put(target: Tensor, value: Tensor, where: Tensor | None) -> None:

@@ -98,7 +98,9 @@ class Dense(Bijection):
         self._gains[-1] = _LAST_GAIN
         self.row_size = 4 * self.n_columns
         draws = _N_DRAWS if self.axes.tied.any() else 1
-        self.chunk_size = int(np.clip(2**17 // (self.n_columns * draws), 256, 4096))
+        self.chunk_size = self._appetite * int(
+            np.clip(2**17 // (self.n_columns * draws), 256, 4096)
+        )
 
     def _target_shape(self) -> tuple[float, float, Tensor]:
         """Return the median and scale of the target's input, and the first slopes."""

@@ -27,17 +27,23 @@ class Warped(NamedTuple):
     slope: Tensor
     half: Tensor | None
 
+    def standardised(self, residual: Tensor, scale: Tensor) -> "Warped":
+        """Return the cells in units of their residuals, whose slope is ``scale``."""
+        half = None if self.half is None else self.half * scale
+        return Warped(residual, self.slope * scale, half)
+
 
 def warp_cells(
     warps: Warps, lower: Tensor, upper: Tensor | None, columns: slice = slice(None)
 ) -> Warped:
-    start, slope = warps.forward(lower, columns)
     if upper is None:
-        return Warped(start, slope, None)
-    width = warps.forward(upper, columns)[0].sub_(start)
+        return Warped(*warps.forward(lower, columns), None)
+    ends, slopes = warps.forward(torch.cat([lower, upper], 1), columns)
+    (start, end), slope = ends.chunk(2, 2), slopes[..., : lower.shape[1]]
+    width = end - start
     # The difference of two close values loses the digits that the slope keeps.
-    half = torch.where(width < 1e-7, slope * (upper - lower), width).div_(2)
-    return Warped(start.add_(half), slope, half)
+    half = torch.where(width < 1e-7, slope * (upper - lower), width).mul_(0.5)
+    return Warped(start + half, slope, half)
 
 
 def column_features(x: Tensor, residual: Tensor, dtype: torch.dtype) -> Tensor:
@@ -63,33 +69,21 @@ def direct_features(means: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def point_targets(residual: Tensor, slope: Tensor, dtype: torch.dtype) -> Targets:
-    return Targets(
-        _per_column(residual, dtype), None, None, _per_column(slope.log(), dtype)
-    )
+    lower, log_slope = _per_column([residual, slope.log()], dtype)
+    return Targets(lower, None, None, log_slope)
 
 
-def cell_targets(
-    cells: Warped,
-    ends: Tensor | None,
-    dtype: torch.dtype,
-    columns: Tensor | slice = slice(None),
-) -> Targets:
-    """Make targets of some columns, from cells in units of their residuals."""
-    residual, slope = cells.centre[:, columns], cells.slope[:, columns]
-    if cells.half is None or ends is None:
+def cell_targets(cells: Warped, ends: Tensor | None, dtype: torch.dtype) -> Targets:
+    """Make targets from cells in units of their residuals."""
+    residual, slope, half = cells
+    if half is None or ends is None:
         return point_targets(residual, slope, dtype)
-    half, ends = cells.half[:, columns], ends[:, columns]
     point = (half == 0).to(dtype)
+    below, above = torch.add(half, ends[:, None], alpha=_FAR).unbind()
+    width = (below + above).to(dtype).add_(point, alpha=_POINT).clamp_(min=1e-25)
     log_slope = (slope / _POINT).log_().to(dtype).mul_(point)
-    below, above = (end.to(dtype) * _FAR for end in ends)
-    return Targets(
-        _per_column((residual - half).to(dtype).sub_(below), dtype),
-        _per_column((residual + half).to(dtype).add_(above), dtype),
-        _per_column(
-            (2 * half).to(dtype).add_(point * _POINT + below + above), dtype
-        ).clamp_(min=1e-25),
-        _per_column(log_slope, dtype),
-    )
+    parts = [residual - below, residual + above, width, log_slope]
+    return Targets(*_per_column(parts, dtype))
 
 
 def open_ends(axes: Axes, rows: Rows) -> Tensor | None:
@@ -97,10 +91,13 @@ def open_ends(axes: Axes, rows: Rows) -> Tensor | None:
     lower, upper = rows.lower, rows.upper
     if upper is None:
         return None
-    floor, ceiling = (as_tensor(a[:, None], lower.device) for a in axes[2:])
+    floor, ceiling = as_tensor(axes[2:], lower.device).unsqueeze(2).unbind()
     return torch.stack([lower <= floor, upper >= ceiling]) & (upper > lower)
 
 
-def _per_column(x: Tensor, dtype: torch.dtype) -> Tensor:
-    result = x.new_empty((x.shape[1], x.shape[0], 1, x.shape[2]), dtype=dtype)
-    return result.copy_(x.transpose(0, 1)[:, :, None])
+def _per_column(parts: list[Tensor], dtype: torch.dtype) -> list[Tensor]:
+    """Turn each (warps, columns, rows) into (columns, warps, 1, rows)."""
+    turned = (part.transpose(0, 1).unsqueeze(2) for part in parts)
+    return [
+        t.to(dtype, copy=True, memory_format=torch.contiguous_format) for t in turned
+    ]

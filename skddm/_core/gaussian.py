@@ -120,6 +120,17 @@ class Gaussians(NamedTuple):
         spread = self.spreads(slope, labels, patterned=roles is not None)
         return residual / spread, slope / spread
 
+    def in_classes(self, x: Tensor, classes: slice) -> tuple[Tensor, Tensor]:
+        """Return `residuals` of complete rows, tiled for each of some classes."""
+        whitener, spread = self.whitener[classes], self.spread[classes]
+        centred = x.reshape(-1, whitener.shape[2], x.shape[2]) - self.mean[classes]
+        white = (whitener @ centred).div_(spread)
+        slope = (whitener.diagonal(0, 2, 3)[..., None] / spread).expand_as(white)
+        residual, slope = (
+            t.movedim(0, 2).reshape(*x.shape[:2], -1) for t in (white, slope)
+        )
+        return residual, slope
+
     def spreads(
         self, diagonal: Tensor, labels: Tensor | None, patterned: bool
     ) -> Tensor:

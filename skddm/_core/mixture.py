@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
+from .data import FEW_ROWS
+
 # Components lighter than this are raised to it, which keeps denormals out.
 _LOG_FLOOR = -30.0
 # A wider component than this gains no likelihood, and draws wild values.
@@ -47,6 +49,11 @@ def unpack(heads: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 def log_likelihood(heads: Tensor, cells: Targets) -> Tensor:
     """Return the log density or probability, of shape (members, columns, rows)."""
+    if cells.lower.shape[3] < min(FEW_ROWS, heads.shape[1]):
+        # Columns and rows are alike here, so the longer can be last.
+        turned = (t if t is None else t.transpose(0, 3).contiguous() for t in cells)
+        heads = heads.transpose(1, 5).contiguous()
+        return _LogLikelihood.apply(heads, Targets._make(turned)).mT
     return _LogLikelihood.apply(heads, cells)
 
 

@@ -9,12 +9,18 @@ each unit once.
 Activations have shape (members, units, rows).
 """
 
+import itertools
 from collections.abc import Callable, Mapping
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import silu
+
+from .data import FEW_ROWS
+
+# A member's product is cut into blocks from this many multiplications.
+_LARGE_PRODUCT, _BLOCKS = 2**23, 4
 
 Parameters = dict[str, Tensor]
 Dropout = Callable[[Tensor], Tensor]
@@ -54,10 +60,18 @@ class MaskedNetwork:
             name: np.searchsorted(d, np.arange(n_columns + 2)).tolist()
             for name, d in degrees.items()
         }
+        self._cuts = sorted({n_columns * k // _BLOCKS for k in range(_BLOCKS + 1)})
 
     def part(self, name: str, degree: int) -> slice:
         """Locate the entries of one degree within a group."""
         return slice(*self._ends[name][degree : degree + 2])
+
+    def _block(
+        self, source: str, target: str, first: int, stop: int
+    ) -> tuple[slice, int]:
+        """Locate a range of degrees in a layer, and count the inputs that it reads."""
+        ends = self._ends[target]
+        return slice(ends[first], ends[stop]), self._ends[source][stop]
 
     def masks(self) -> Parameters:
         degrees = {name: torch.from_numpy(d) for name, d in self._degrees.items()}
@@ -98,10 +112,24 @@ class MaskedNetwork:
         def affine(name: str, x: Tensor, source: str, target: str) -> Tensor:
             weight, bias = parameters[f"{name}_weight"], parameters.get(f"{name}_bias")
             if column is not None:
-                rows, known = self.part(target, column), self.part(source, column).stop
+                rows, known = self._block(source, target, column, column + 1)
                 weight, x = weight[:, rows, :known], x[..., :known, :]
-                bias = None if bias is None else bias[:, rows]
-            return _affine(weight, x, bias)
+                return _affine(weight, x, None if bias is None else bias[:, rows])
+            size = weight.shape[1] * weight.shape[2] * x.shape[-1]
+            if (
+                bias is None
+                or torch.is_grad_enabled()
+                or size < _LARGE_PRODUCT
+                or x.shape[-1] < 128
+            ):
+                return _affine(weight, x, bias)
+            # Blocks along the diagonal skip most of the masked half.
+            result = bias.expand(-1, -1, x.shape[-1]).clone()
+            x = x.expand(weight.shape[0], -1, -1)
+            for first, stop in itertools.pairwise(self._cuts):
+                rows, known = self._block(source, target, first, stop)
+                result[:, rows].baddbmm_(weight[:, rows, :known], x[:, :known])
+            return result
 
         def activate(layer: int, state: Tensor) -> Tensor:
             if memory is None or column is None:
@@ -124,5 +152,11 @@ class MaskedNetwork:
 
 
 def _affine(weight: Tensor, x: Tensor, bias: Tensor | None) -> Tensor:
-    product = weight.bmm(x.expand(len(weight), -1, -1))
-    return product if bias is None else product.add_(bias)
+    x = x.expand(weight.shape[0], -1, -1)
+    if x.shape[2] >= FEW_ROWS:
+        return _product(weight, x, bias)
+    return _product(x.mT.contiguous(), weight.mT, None if bias is None else bias.mT).mT
+
+
+def _product(a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
+    return a.bmm(b) if bias is None else bias.baddbmm(a, b)

@@ -67,7 +67,9 @@ class Pixels(Sequential):
         super().__init__(settings, arrays, device)
         self._shared = Warps(**self.tensors("warps"))
         every = torch.zeros(self.n_columns, dtype=torch.int64, device=device)
-        self.warps = Warps(*(array.index_select(-2, every) for array in self._shared))
+        self.warps = Warps(
+            **{name: t[..., every, :] for name, t in self.tensors("warps").items()}
+        )
         self._means = self.tensors("classes")["means"]
         if "extrapolation" in arrays:
             self._linear = Extrapolation(**self.tensors("extrapolation"))
@@ -77,7 +79,7 @@ class Pixels(Sequential):
             settings["image_shape"], _N_FEATURES, width, settings["depth"]
         )
         self.row_size = (_N_FEATURES + 4 * N_WARPS) * self.n_columns
-        self.chunk_size = max(1, 2**20 // (width * self.n_columns))
+        self.chunk_size = max(1, self._appetite * 2**20 // (width * self.n_columns))
 
     @classmethod
     def start(

@@ -48,6 +48,9 @@ class Reordered(Autoregressive):
         rows = _reorder(rows, self._order)
         return self._restored(super().prepare_copies(rows, labels, dtype, own))
 
+    def _prepare_tiles(self, rows: Rows, classes: slice, dtype: torch.dtype) -> Batch:
+        return super()._prepare_tiles(_reorder(rows, self._order), classes, dtype)
+
     def _restored(self, batch: Batch) -> Batch:
         if batch.scored is None:
             return batch

@@ -1,7 +1,5 @@
 """Monotone maps of each axis, piecewise linear with logarithmic tails."""
 
-from typing import NamedTuple
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -15,7 +13,7 @@ N_WARPS = 3
 _BEND = 16.0
 
 
-class Warps(NamedTuple):
+class Warps:
     """Three warps of every column, over shared knots.
 
     The linear warp keeps linear relations exact, the logarithmic one
@@ -23,7 +21,7 @@ class Warps(NamedTuple):
     normal. At a distance ``d`` past an end knot with slope ``s``, a warp has
     moved on by ``b log(1 + s d / b)``, where ``b`` is `_BEND`.
 
-    Attributes
+    Parameters
     ----------
     knots : Tensor of shape (columns, knots)
     values : Tensor of shape (warps, columns, knots)
@@ -33,26 +31,33 @@ class Warps(NamedTuple):
         How much higher the mean log slope is on the fitted rows than on fresh ones.
     """
 
-    knots: Tensor
-    values: Tensor
-    slopes: Tensor
-    optimism: Tensor
+    def __init__(
+        self, knots: Tensor, values: Tensor, slopes: Tensor, optimism: Tensor
+    ) -> None:
+        self.knots, self.values, self.slopes = knots, values, slopes
+        self.optimism = optimism
+        starts = torch.cat([knots[None], values])
+        starts = torch.cat([starts[..., :1], starts], 2)
+        tails = torch.zeros_like(slopes[:1])
+        tails[..., [0, -1]] = 1
+        # For each piece: whether it is a tail, its knot, the values there, the slopes.
+        self._pieces = torch.cat([tails, starts, slopes])
+        self._sizes = [1, 1, len(values), len(slopes)]
 
     def forward(self, x: Tensor, columns: slice = slice(None)) -> tuple[Tensor, Tensor]:
         """Warp (columns, rows) to values and slopes of (warps, columns, rows)."""
-        knots = self.knots[columns]
+        knots, pieces = self.knots[columns], self._pieces[:, columns]
         piece = torch.searchsorted(knots, x.contiguous(), right=True)
-        start = (piece - 1).clamp_(min=0)
-        shape = (len(self.values), *x.shape)
-        slope = self.slopes[:, columns].gather(2, piece.expand(shape))
-        step = slope * (x - knots.gather(1, start))
-        column, row = ((piece == 0) | (piece == knots.shape[1])).nonzero().T
-        if len(row):
+        found = pieces.gather(2, piece.expand(pieces.shape[0], -1, -1))
+        outside, knot, value, slope = found.split_with_sizes(self._sizes)
+        step = slope * (x - knot)
+        if outside.sum():
+            column, row = outside[0].nonzero().T
             tail = step[:, column, row] / _BEND
             step[:, column, row] = tail.abs().log1p().copysign(tail) * _BEND
             slope = slope.clone()
             slope[:, column, row] /= 1 + tail.abs()
-        return step.add_(self.values[:, columns].gather(2, start.expand(shape))), slope
+        return step.add_(value), slope
 
     def inverse(self, value: Tensor, warp: Tensor, column: int) -> Tensor:
         """Undo, for each row of one column, the warp that ``warp`` names."""

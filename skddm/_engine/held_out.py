@@ -7,7 +7,7 @@ import torch
 
 from .._core.batches import TRACE, TRAIN, VALIDATE, TrainingSet
 from .._core.bijection import averaged
-from .._core.data import isolated, spans
+from .._core.data import Rows, as_tensor, isolated, spans
 from .labels import places_in_class
 from .model import TableModel
 from .source import Source
@@ -63,15 +63,15 @@ class HeldOut(NamedTuple):
             return np.empty((2, 0, bijection.n_classes))
         inside = self.labels[:, None] == np.arange(bijection.n_classes)
         own = self.own[:, None] * np.where(inside, 1, TRACE)
+
+        def terms(rows: Rows, part: slice) -> torch.Tensor:
+            weights = as_tensor(own[part], bijection.device)
+            each = bijection.class_terms(rows, torch.float64, weights)
+            return torch.cat([each, averaged(each)[None]])
+
         with isolated(bijection.device):
-            each = model.pooled_scores(
-                self.values, torch.float64, [bijection], _and_averaged, own
-            )[0]
+            each = model.pooled_scores(self.values, terms)
         return np.stack([each[self.members, np.arange(len(own))], each[-1]])
-
-
-def _and_averaged(terms: torch.Tensor) -> torch.Tensor:
-    return torch.cat([terms, averaged(terms)[None]])
 
 
 def draw_held_out(

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy.special import log_softmax, logsumexp
+from scipy.special import logsumexp
 from sklearn.utils.validation import check_is_fitted
 
 from .base import BaseDDM
@@ -63,8 +63,14 @@ class ConditionalDDM(BaseDDM):
         return self._model.schema.write(self._draw(labels, random)), labels
 
 
+def below_best(scores: np.ndarray) -> np.ndarray:
+    """Subtract each row's highest score. A row with no density at all gives zeros."""
+    best = scores.max(axis=1, keepdims=True)
+    return np.subtract(scores, best, out=np.zeros_like(scores), where=best != -np.inf)
+
+
 def log_posterior(scores: np.ndarray, log_priors: np.ndarray) -> np.ndarray:
     """Apply Bayes' rule. A row to which no class gives any density gets the priors."""
-    scores = np.where(np.isneginf(scores).all(axis=1, keepdims=True), 0.0, scores)
-    scores = scores - scores.max(axis=1, keepdims=True)
-    return log_softmax(scores + log_priors, axis=1)
+    joint = below_best(scores) + log_priors
+    joint -= joint.max(axis=1, keepdims=True)
+    return joint - np.log(np.exp(joint).sum(axis=1, keepdims=True))

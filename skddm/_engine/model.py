@@ -71,8 +71,8 @@ class TableModel:
         """Stack ``function(values, dtype, *per_row)`` over the chunks of a table."""
         single = self.schema.single_precision(table)
         dtype = torch.float32 if single else torch.float64
-        jobs, size = effective_n_jobs(n_jobs), _for_threads(self.bijection.chunk_size)
-        if jobs == 1 or len(table) <= size:
+        size = _for_threads(self.bijection.chunk_size)
+        if len(table) <= size or (jobs := effective_n_jobs(n_jobs)) == 1:
             return self._map(function, dtype, size, table, *per_row)
         share = min(-(-len(spans(len(table), size)) // jobs), 64) * size
         return np.concatenate(
@@ -93,7 +93,7 @@ class TableModel:
         *per_row: np.ndarray,
     ) -> np.ndarray:
         result = np.empty(0)
-        with isolated(self.bijection.device):
+        with isolated(self.bijection.device, inference=True):
             # Reading a frame has a cost for each column, which a long block spreads.
             for block in spans(len(table), 16 * size):
                 values = self.schema.read(table[block])
@@ -154,29 +154,23 @@ class TableModel:
 
     def class_scores(self, values: np.ndarray, dtype: torch.dtype) -> np.ndarray:
         """Return the log density of each row in each class, as (rows, classes)."""
-        return self.pooled_scores(values, dtype, [self.bijection], averaged)[0]
+        return self.pooled_scores(
+            values, lambda rows, _: averaged(self.bijection.class_terms(rows, dtype))
+        )
 
     def pooled_scores(
-        self,
-        values: np.ndarray,
-        dtype: torch.dtype,
-        bijections: Sequence[Bijection],
-        pool: Callable[[Tensor], Tensor],
-        own: np.ndarray | None = None,
+        self, values: np.ndarray, terms: Callable[[Rows, slice], Tensor]
     ) -> np.ndarray:
-        """Score rows in every class, to shape (bijections, ..., rows, classes).
+        """Score rows in every class, to shape (..., rows, classes).
 
-        The bijections share this model's encoding. ``pool`` turns their members,
-        the first dimension of the terms, into the dimensions in between. ``own`` is
-        as in `member_scores`, of shape (rows, classes).
+        ``terms`` gets some of the rows and their place among all. It returns
+        `Bijection.class_terms`, whose members it may pool into other dimensions.
         """
         scores = []
         for part in spans(len(values), self.bijection.class_chunk_size()):
             rows, cells = self._rows(values[part])
-            weights = None if own is None else as_tensor(own[part], rows.lower.device)
-            terms = [pool(b.class_terms(rows, dtype, weights)) for b in bijections]
             scores.append(
-                self._in_units(torch.stack(terms).movedim(-1, -3), cells).sum(-1)
+                self._in_units(terms(rows, part).movedim(-1, -3), cells).sum(-1)
             )
         return np.concatenate(scores, -1).swapaxes(-1, -2)
 
@@ -251,7 +245,7 @@ class TableModel:
         patterned = (given is not None and given.ndim == 2) or (
             absent is not None and bool(absent.any())
         )
-        with isolated(model.device):
+        with isolated(model.device, inference=True):
             for part in spans(n_rows, _for_threads(model.sweep_size(patterned))):
                 out = values[part]
                 blank = np.zeros(out.shape[::-1])

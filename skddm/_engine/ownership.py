@@ -44,8 +44,8 @@ class Ownership(NamedTuple):
         """
         # Double precision, whatever the input's, keeps tied rows tied.
         scores = model.pooled_scores(
-            values, torch.float64, [model.bijection], torch.clone
-        )[0].T
+            values, lambda rows, _: model.bijection.class_terms(rows, torch.float64)
+        ).T
 
         def judge(missing: np.ndarray, rows: np.ndarray) -> np.ndarray:
             reference = seen.get(missing.tobytes()) or self._without(model, missing)

@@ -8,6 +8,7 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax
 
 from .held_out import HeldOut
+from .joint import below_best
 from .model import TableModel
 from .orders import log_mean
 
@@ -34,9 +35,7 @@ class Calibration(NamedTuple):
 
         A row to which no class gives any density has no evidence.
         """
-        pooled = log_mean(scores / self.temperature)
-        pooled[np.isneginf(pooled).all(1)] = 0
-        gaps = pooled - pooled.max(1, keepdims=True)
+        gaps = below_best(log_mean(scores / self.temperature))
         if np.isinf(self.scale):
             return gaps
         return self.scale * np.arcsinh(gaps / self.scale)

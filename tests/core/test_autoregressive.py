@@ -7,12 +7,13 @@ from torch.nn.functional import logsigmoid
 from skddm import DDMDensity
 from skddm._core.data import Rows
 from skddm._core.gaussian import inverse_factor, leave_out
+from skddm._core.network import MaskedNetwork
 
 
 def fitted(rng):
     X = rng.normal(size=(500, 3))
     X[:, 1:] += np.c_[X[:, 0] ** 2, np.sin(2 * X[:, 1])] * 2
-    return X, DDMDensity(max_clusters=1, random_state=0).fit(X)
+    return X, DDMDensity(max_clusters=1, device="cpu", random_state=0).fit(X)
 
 
 def test_the_log_determinant_is_autograds(rng):
@@ -28,6 +29,26 @@ def test_the_log_determinant_is_autograds(rng):
         expected = (logsigmoid(z) + logsigmoid(-z)).sum() + jacobian.slogdet()[1]
         terms = bijection.terms(Rows(row[:, None]), torch.float64)
         assert_allclose(terms.sum(), expected, rtol=1e-8)
+
+
+def test_skipping_masked_blocks_changes_no_output():
+    columns = np.arange(9)
+    network = MaskedNetwork(
+        9, {"x": (columns + 1).repeat(7)}, {"y": columns.repeat(27)}, 96, 2
+    )
+    generator = torch.Generator().manual_seed(0)
+    parameters = {
+        name: torch.randn(p.shape, generator=generator, dtype=torch.float64) / 9
+        for name, p in network.initial(generator).items()
+    }
+    for name, mask in network.masks().items():
+        parameters[name] *= mask
+    x = torch.randn((63, 2000), generator=generator, dtype=torch.float64)
+    whole = network(parameters, {"x": x})["y"]
+    for rows in (2000, 3):
+        with torch.no_grad():
+            part = network(parameters, {"x": x[:, :rows]})["y"]
+        torch.testing.assert_close(part, whole[..., :rows])
 
 
 def test_scores_are_the_change_of_variables_of_transform(rng):

@@ -1,0 +1,130 @@
+"""Score a few rows under several column orders in one pass."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .autoregressive import Autoregressive
+from .bijection import Bijection, averaged
+from .data import Rows, as_tensor
+from .network import Dropout, Parameters
+from .reordered import Reordered
+
+_Arrays = dict[str, np.ndarray]
+
+
+class Stack:
+    """Bijections of one table that differ in the order of the columns."""
+
+    def __init__(self, bijections: Sequence[Bijection]) -> None:
+        self._bijections = bijections
+
+    @cached_property
+    def _abreast(self) -> "_Abreast":
+        return _Abreast(self._bijections)
+
+    def class_terms(self, rows: Rows, dtype: torch.dtype) -> Tensor:
+        """Average each one's members, to (bijections, columns, rows, classes)."""
+        first, count = self._bijections[0], len(self._bijections)
+        # A pass over a few rows costs by its operations, not by their size.
+        few = count * rows.size * first.n_classes <= first.chunk_size
+        if count > 1 and few and rows.roles is None:
+            terms = averaged(self._abreast.class_terms(rows, dtype))
+            return terms.unflatten(0, (count, -1))
+        return torch.stack(
+            [averaged(each.class_terms(rows, dtype)) for each in self._bijections]
+        )
+
+
+class _Abreast(Reordered):
+    """One model of a table that is repeated, side by side, in each order.
+
+    It serves only `class_terms` of complete rows. Its Gaussians take each order as
+    further warps, and its network as further members.
+    """
+
+    def __init__(self, models: Sequence[Bijection]) -> None:
+        first, size = models[0], models[0].n_columns
+        assert isinstance(first, Autoregressive)
+        orders = np.array([m.settings.get("order", range(size)) for m in models])
+        arrays = {
+            group: _JOINS[group]([m.arrays[group] for m in models], size)
+            for group in first.arrays
+        }
+        super().__init__(
+            first.settings | {"order": orders.ravel()}, arrays, first.device
+        )
+        self.is_direct, self.chunk_size = first.is_direct, first.chunk_size
+        self._count = len(models)
+        starts = size * np.arange(self._count)[:, None]
+        self._places = as_tensor((orders.argsort() + starts).ravel(), self.device)
+
+    def tensors(self, group: str, dtype: torch.dtype | None = None) -> Parameters:
+        tensors = super().tensors(group, dtype)
+        if group != "parameters":
+            return tensors
+        # A product with few rows reads its weights fastest by columns.
+        return {name: t.mT.contiguous().mT for name, t in tensors.items()}
+
+    def _network(
+        self, parameters: Parameters, inputs: dict[str, Any], dropout: Dropout | None
+    ) -> dict[str, Tensor]:
+        for name in ("features", "one_hot"):
+            if (x := inputs[name]) is not None:
+                each = x.view(self._count, -1, x.shape[1])
+                inputs[name] = torch.cat([each] * self.n_members)
+        return {
+            name: x.reshape(self.n_members, -1, x.shape[2])
+            for name, x in self.network(parameters, inputs, dropout).items()
+        }
+
+
+def _padded(arrays: list[np.ndarray], axis: int) -> np.ndarray:
+    """Concatenate arrays, whose last entries repeat up to a common length."""
+    most = max(array.shape[-1] for array in arrays)
+    return np.concatenate([a.take(range(most), -1, mode="clip") for a in arrays], axis)
+
+
+def _axes(groups: list[_Arrays], size: int) -> _Arrays:
+    return {name: np.concatenate([g[name] for g in groups]) for name in groups[0]}
+
+
+def _warps(groups: list[_Arrays], size: int) -> _Arrays:
+    return {name: _padded([g[name] for g in groups], -2) for name in groups[0]}
+
+
+def _frequencies(groups: list[_Arrays], size: int) -> _Arrays:
+    moved = [g | {"parent": g["parent"] + k * size} for k, g in enumerate(groups)]
+    return {name: _padded([g[name] for g in moved], 0) for name in groups[0]}
+
+
+def _interleaved(arrays: list[np.ndarray], axis: int) -> np.ndarray:
+    shape = arrays[0].shape
+    return np.stack(arrays, axis + 1).reshape(*shape[:axis], -1, *shape[axis + 1 :])
+
+
+def _gaussians(groups: list[_Arrays], size: int) -> _Arrays:
+    return groups[0] | {
+        name: _interleaved([g[name] for g in groups], 1)
+        for name in ("mean", "whitener", "spread")
+    }
+
+
+def _parameters(groups: list[_Arrays], size: int) -> _Arrays:
+    joined = {name: _interleaved([g[name] for g in groups], 0) for name in groups[0]}
+    if "direct_weight" in joined:
+        joined["direct_weight"] = np.hstack([g["direct_weight"] for g in groups])
+    return joined
+
+
+_JOINS = {
+    "axes": _axes,
+    "warps": _warps,
+    "frequencies": _frequencies,
+    "gaussians": _gaussians,
+    "parameters": _parameters,
+}
