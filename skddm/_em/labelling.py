@@ -29,6 +29,7 @@ _MARGIN = 8.0
 # With this many labels, errors on hidden ones tell the learners apart; with the
 # second number, the vote needs no help from gaps.
 _RUN_OFF_LABELS, _MANY_LABELS = 80, 300
+_FOLLOWER_WEIGHT = 0.15
 
 _SHARP = Students(freedom=20.0, ridge=0.002, pooling=0.3)
 _ROBUST = Students(freedom=5.0, ridge=0.02, pooling=1.0)
@@ -75,10 +76,24 @@ def guess_classes(
     return np.where(known.any(axis=1, keepdims=True), known, guesses), doubt
 
 
-def amend(guesses: np.ndarray, log_posterior: np.ndarray, weight: float) -> np.ndarray:
-    """Add a density's vote to ``guesses``, which weigh 1 against its ``weight``."""
-    opinion = _unit(_tempered(log_posterior))
-    return _probabilities(_unit(np.log(guesses + 1e-6)) + weight * opinion)
+def amend(
+    views: Views,
+    codes: np.ndarray,
+    guesses: np.ndarray,
+    log_posterior: np.ndarray,
+    weight: float,
+) -> np.ndarray:
+    """Add a density's vote to ``guesses``, which weigh 1 against its ``weight``.
+
+    Mixtures that start from its opinion vote too. They err less than it does, and
+    otherwise than those that start from the guesses.
+    """
+    known, opinion = one_hot(codes, guesses.shape[1]), _tempered(log_posterior)
+    votes = _unit(np.log(guesses + 1e-6)) + weight * _unit(opinion)
+    for points, n_rounds in (views.standard, 4), (views.ranked, 3):
+        (joint,) = _SHARP.rounds(points, opinion, [n_rounds], known)
+        votes += _FOLLOWER_WEIGHT * _unit(_tempered(joint))
+    return np.where(known.any(axis=1, keepdims=True), known, _probabilities(votes))
 
 
 class _Trials:

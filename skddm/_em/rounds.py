@@ -133,8 +133,8 @@ class EM:
         own = problem.own_by_class(weighted).squeeze()
         return model, shares, problem.data._replace(own=own)
 
-    def _pilot(self) -> np.ndarray | None:
-        """Return every row's log posterior by a model of the labelled rows alone.
+    def _pilot(self, rows: np.ndarray) -> np.ndarray | None:
+        """Return some rows' log posterior by a model of the labelled rows alone.
 
         It reads the columns as the whole model does. Without the time, return None.
         """
@@ -142,7 +142,9 @@ class EM:
         n_classes = self.owners.max() + 1
         shape = whole.shape._replace(n_rows=len(codes))
         untrained = whole.start(**defaults.settings(whole.parameters, shape))
-        scoring = n_classes * self._scoring_seconds(untrained)
+        scoring = (
+            self._scoring_seconds(untrained) * n_classes * len(rows) / len(self.codes)
+        )
         if scoring > _SCORING_TIME * _PILOT_TIME * self._seconds_left():
             return None
         problem = Problem(
@@ -155,7 +157,7 @@ class EM:
         problem.random, problem.began = whole.random, whole.began
         time_share = self._part_of_time(_PILOT_TIME) - self._share_of_time(scoring)
         run = EM(problem, self.settings, codes, np.arange(n_classes), time_share).run()
-        return log_posterior(self._scores(run.model), np.log(run.weights))
+        return log_posterior(self._scores(run.model, rows), np.log(run.weights))
 
     def _resume(
         self, model: TableModel, weights: np.ndarray

@@ -24,9 +24,11 @@ _MAX_PRODUCTS = 2e8
 # in step with the labels beyond this many, up to a number of rows x components.
 _FEW_LABELS, _MAX_SHARES = 100, 600_000
 _ROWS_PER_SECOND = 300
-# A model of the labelled rows alone weighs this times the vote's doubt and the root
-# of the labels for each class. Below the least weight it is not worth training.
-_PILOT_WEIGHT, _LEAST_WEIGHT = 0.27, 0.2
+# A model of the labelled rows alone weighs the first number, plus the second times
+# the vote's doubt and the root of the labels for each class.
+_PILOT_WEIGHT, _DOUBT_WEIGHT = 0.2, 0.28
+# A vote with less doubt than this needs no second opinion.
+_LEAST_DOUBT = 0.005
 _LEAST_LABELS_PER_CLASS = 5
 
 
@@ -34,13 +36,13 @@ def first_responsibilities(
     problem: Problem,
     codes: np.ndarray,
     owners: np.ndarray,
-    pilot: Callable[[], np.ndarray | None],
+    pilot: Callable[[np.ndarray], np.ndarray | None],
     seconds: float,
 ) -> np.ndarray:
     """Return each row's share in each component.
 
     ``codes`` are the rows' classes and ``owners`` the components'; without labels
-    each component is a class. ``pilot`` gives the rows' log posterior by a deep
+    each component is a class. ``pilot`` gives some rows' log posterior by a deep
     model of the labelled ones, if time allows. The whole run has ``seconds``.
     """
     n_classes, random, free = owners.max() + 1, problem.random, codes == UNLABELLED
@@ -58,19 +60,20 @@ def first_responsibilities(
     rows = _sample(codes, problem.data.weights, size, random)
     values = problem.source.values(rows)
     views = make_views(values, problem.source.schema.n_categories)
-    shares, doubt = classes[rows], 0.0
+    shares = classes[rows]
     if free.all():
         shares = guess_clusters(views, n_classes, random)
     elif free.any():
         shares, doubt = guess_classes(views, codes[rows], n_classes, random)
+        per_class = n_labels / n_classes
+        wanted = doubt >= _LEAST_DOUBT and per_class >= _LEAST_LABELS_PER_CLASS
+        if wanted and (opinion := pilot(rows)) is not None:
+            weight = _PILOT_WEIGHT + _DOUBT_WEIGHT * doubt * math.sqrt(per_class)
+            shares = amend(views, codes[rows], shares, opinion, weight)
     pieces = shares[:, owners] * divide_classes(shares, owners, views.standard, random)
     pieces = _extend(problem, rows, values, pieces) + 1e-12
     guesses = pieces @ one_hot(owners, n_classes)
     classes[free] = guesses[free]
-    weight = _PILOT_WEIGHT * doubt * math.sqrt(n_labels / n_classes)
-    wanted = weight >= _LEAST_WEIGHT and n_labels >= _LEAST_LABELS_PER_CLASS * n_classes
-    if wanted and (opinion := pilot()) is not None:
-        classes[free] = amend(guesses[free], opinion[free], weight)
     return pieces * (classes / guesses)[:, owners]
 
 
