@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp, softmax
+from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.metrics.pairwise import euclidean_distances
 
 from .._core.data import spans
@@ -29,7 +30,8 @@ _MARGIN = 8.0
 # With this many labels, errors on hidden ones tell the learners apart; with the
 # second number, the vote needs no help from gaps.
 _RUN_OFF_LABELS, _MANY_LABELS = 80, 300
-_FOLLOWER_WEIGHT = 0.15
+# The weights of those that amend the vote, against its own.
+_MIXTURE_WEIGHT, _FOREST_WEIGHT = 0.15, 0.3
 
 _SHARP = Students(freedom=20.0, ridge=0.002, pooling=0.3)
 _ROBUST = Students(freedom=5.0, ridge=0.02, pooling=1.0)
@@ -82,18 +84,23 @@ def amend(
     guesses: np.ndarray,
     log_posterior: np.ndarray,
     weight: float,
+    random: np.random.Generator,
 ) -> np.ndarray:
     """Add a density's vote to ``guesses``, which weigh 1 against its ``weight``.
 
-    Mixtures that start from its opinion vote too. They err less than it does, and
-    otherwise than those that start from the guesses.
+    Mixtures that start from its opinion vote too, and so do trees on the labelled
+    rows. Neither inherits the errors of the guesses.
     """
     known, opinion = one_hot(codes, guesses.shape[1]), _tempered(log_posterior)
     votes = _unit(np.log(guesses + 1e-6)) + weight * _unit(opinion)
     for points, n_rounds in (views.standard, 4), (views.ranked, 3):
         (joint,) = _SHARP.rounds(points, opinion, [n_rounds], known)
-        votes += _FOLLOWER_WEIGHT * _unit(_tempered(joint))
-    return np.where(known.any(axis=1, keepdims=True), known, _probabilities(votes))
+        votes += _MIXTURE_WEIGHT * _unit(_tempered(joint))
+    labelled = codes != UNLABELLED
+    forest = ExtraTreesClassifier(64, random_state=random.integers(2**31))
+    forest.fit(views.standard[labelled], codes[labelled])
+    votes += _FOREST_WEIGHT * _unit(forest.predict_proba(views.standard))
+    return np.where(labelled[:, None], known, _probabilities(votes))
 
 
 class _Trials:

@@ -69,7 +69,7 @@ def first_responsibilities(
         wanted = doubt >= _LEAST_DOUBT and per_class >= _LEAST_LABELS_PER_CLASS
         if wanted and (opinion := pilot(rows)) is not None:
             weight = _PILOT_WEIGHT + _DOUBT_WEIGHT * doubt * math.sqrt(per_class)
-            shares = amend(views, codes[rows], shares, opinion, weight)
+            shares = amend(views, codes[rows], shares, opinion, weight, random)
     pieces = shares[:, owners] * divide_classes(shares, owners, views.standard, random)
     pieces = _extend(problem, rows, values, pieces) + 1e-12
     guesses = pieces @ one_hot(owners, n_classes)
