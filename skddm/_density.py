@@ -132,8 +132,8 @@ class DDMDensity(OneToOneFeatureMixin, TransformerMixin, DensityMixin, Unlabelle
     validation_score_ : ndarray of shape (n_iter,)
         Mean objective of a member on its validation rows, in nats.
     n_clusters_ : int
-        The number of Gaussian starts that replaced the network, or 1. The curves
-        describe the network either way.
+        The number of Gaussian starts that replaced the network, or 1 if none did.
+        The curves describe the network either way.
     n_samples_seen_ : int
         Rows of non-zero weight passed to the fits that made this model.
     n_features_in_ : int

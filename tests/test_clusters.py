@@ -98,7 +98,18 @@ def test_thin_clusters_tie_with_the_true_family(rng):
     X = CENTRES[z] + np.einsum("nij,nj->ni", roots[z], rng.normal(size=(4000, 5)))
     peer = GaussianMixture(4, reg_covar=1e-9, means_init=CENTRES, random_state=0)
     model = DDMDensity(random_state=0).fit(X[:1000])
-    assert model.score(X[1000:]) > peer.fit(X[:1000]).score(X[1000:]) - 5 * 0.01
+    assert model.score(X[1000:]) > peer.fit(X[:1000]).score(X[1000:]) - 5 * 0.005
+
+
+def test_a_gaussian_ties_with_the_true_family(rng):
+    X = rng.normal(size=(12_000, 12)) @ rng.normal(size=(12, 12))
+    train, test = X[:2000], X[2000:]
+    model = DDMDensity(random_state=0).fit(train)
+    assert model.n_clusters_ == 1
+    assert model.score(test) > GaussianMixture().fit(train).score(test) - 12 * 0.003
+    assert_allclose(model.inverse_transform(model.transform(test[:9])), test[:9])
+    draws = model.sample(20_000, random_state=0)
+    assert_allclose(np.corrcoef(draws.T), np.corrcoef(train.T), atol=0.04)
 
 
 def test_copied_and_constant_columns_do_not_hide_clusters(rng):

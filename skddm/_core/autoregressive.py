@@ -145,7 +145,7 @@ class Autoregressive(Sequential):
         if "mixture_bias" in parameters:
             bias = parameters["mixture_bias"].view(len(seeds), -1, *blank.head_shape)
             heads = blank._first_heads(warped, rows, memberships)
-            bias.copy_(blank._fit_ties(heads, rows, memberships))
+            bias.copy_(blank._refined(heads, rows, memberships))
             if blank.is_direct:
                 shape = (len(seeds), bias[0].numel(), N_DIRECT)
                 parameters["direct_weight"] = bias.new_zeros(shape)
@@ -176,23 +176,31 @@ class Autoregressive(Sequential):
         logits[:, QUANTILE] -= (shortfall[:, QUANTILE] * rows.size / 8).clamp(max=1)
         return mixture.normal_heads(logits.cpu(), self.head_shape[2])
 
-    def _fit_ties(self, heads: Tensor, rows: Rows, memberships: Tensor) -> Tensor:
-        """Correct the heads of tied columns, by too little for validation to see."""
-        tied = np.flatnonzero(self.axes.tied[self.axes.n_categories == 0])
-        if not len(tied):
-            return heads
-        some = slice(None, None, 1 + rows.size * len(tied) // 20_000)
+    def _left_out(
+        self, rows: Rows, memberships: Tensor, step: int
+    ) -> tuple[Targets, Tensor]:
+        """Return the numeric cells of every ``step``-th row as if new, and weights."""
+        some = slice(None, None, step)
         rows, memberships = take(rows, some), memberships[:, some]
         own, labels = memberships.max(0)
         rows = rows._replace(labels=labels if self.n_classes > 1 else None)
         batch = self._prepare(rows, self.warp(rows), torch.float32, own)
         weights = memberships.sum(0).float().expand_as(rows.lower)
         weights = weights if batch.scored is None else weights * batch.scored
-        cells = Targets._make(None if t is None else t[tied] for t in batch.targets)
-        heads = heads.to(weights)
-        heads[tied] = mixture.recentred(
-            heads[tied], cells, weights[self._numeric][tied]
-        )
+        return batch.targets, weights[self._numeric]
+
+    def _refined(self, heads: Tensor, rows: Rows, memberships: Tensor) -> Tensor:
+        """Correct the first heads, by too little for validation to see."""
+        heads = heads.to(self.device, torch.float32)
+        tied = np.flatnonzero(self.axes.tied[self.axes.n_categories == 0])
+        if len(tied):
+            step = 1 + rows.size * len(tied) // 20_000
+            cells, weights = self._left_out(rows, memberships, step)
+            cells = Targets._make(None if t is None else t[tied] for t in cells)
+            heads[tied] = mixture.recentred(heads[tied], cells, weights[tied])
+        if self.settings.get("stays_untrained"):
+            step = 1 + rows.size * self.n_columns // 50_000
+            heads = mixture.reweighed(heads, *self._left_out(rows, memberships, step))
         return heads
 
     def sweep_size(self, patterned: bool) -> int:

@@ -21,6 +21,7 @@ _LOG_PRECISION = (-1.5, 9.0)
 #: The furthest that `shifted_log_likelihood` can move a logit.
 MAX_SHIFT = 20.0
 _COMPONENTS = (2, 3)
+_EM_STEPS, _PRIOR_ROWS = 100, 5.0
 _LOG2_E = math.log2(math.e)
 
 
@@ -190,6 +191,22 @@ def recentred(heads: Tensor, cells: Targets, weights: Tensor) -> Tensor:
     ]
     posterior = (torch.stack(fits) - 20 * grid.square().sum(1, True)).softmax(0)
     return _moved(heads, *(grid.T @ posterior)[..., None, None])
+
+
+def reweighed(heads: Tensor, cells: Targets, weights: Tensor) -> Tensor:
+    """Fit the shares of each column's warps by EM. Shapes are as in `recentred`."""
+    # Each warp as a column of its own.
+    alone = heads.transpose(1, 2).flatten(0, 1)[None, :, :, None, :, None]
+    cells = Targets._make(t if t is None else t.flatten(0, 1)[:, None] for t in cells)
+    fits = log_likelihood(alone, cells)[0].unflatten(0, (len(heads), -1)).softmax(1)
+    first = heads[:, 0].logsumexp(2, keepdim=True).log_softmax(1)
+    shares, weights = first.exp(), weights[..., None]
+    for _ in range(_EM_STEPS):
+        counts = shares * ((fits / (shares.mT @ fits)) @ weights)
+        shares = counts + _PRIOR_ROWS * first.exp()
+        shares /= shares.sum(1, keepdim=True)
+    logit, *others = heads.unbind(1)
+    return torch.stack([logit + shares.log() - first, *others], 1)
 
 
 def shifted_log_likelihood(heads: Tensor, cells: Targets, shifts: Tensor) -> Tensor:

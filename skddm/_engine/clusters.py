@@ -1,7 +1,8 @@
 """Let a mixture of Gaussian starts replace a network that it beats on held-out rows.
 
 On a few thousand rows in distinct clusters, a network has to learn from scratch
-what EM finds in closed form.
+what EM finds in closed form. A lone cluster is nearer a Gaussian than the
+network's start, which has fewer logistics.
 """
 
 import time
@@ -29,14 +30,20 @@ from .orders import log_mean
 from .partition import Partition, find_partition
 from .problem import Problem
 
-_SIZES = (2, 3, 4, 6, 8, 12, 16, 24, 32)
+_SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 _ROWS_PER_CLUSTER = 8
 _MAX_ROWS, _EM_ROWS, _JUDGED_ROWS = 20_000, 2500, 1000
 _TIME_SHARE = 0.1
-# Clusters are slower to score, so they must lead by this, in nats a column.
+# Several clusters are slower to score, so they must lead by this, in nats a column.
 _MARGIN = 0.005
 # The start alone: one member, with a network too small to cost anything.
-_IDLE = {"n_members": 1, "width": 2, "depth": 0, "n_logistics": 3}
+_IDLE = {
+    "n_members": 1,
+    "width": 2,
+    "depth": 0,
+    "n_logistics": 3,
+    "stays_untrained": True,
+}
 
 
 def train_or_cluster(
@@ -66,9 +73,9 @@ def train_or_cluster(
     ):
         return model, history
     clusters, scores = max(rivals, key=lambda rival: shares @ rival[1])
-    if _wins(
-        problem, model, held, scores, shares, isinstance(start.bijection, Clustered)
-    ):
+    margin = _MARGIN * problem.shape.n_columns * (clusters.n_classes > 1)
+    incumbent = isinstance(start.bijection, Clustered)
+    if _wins(problem, model, held, scores, shares, margin, incumbent):
         with isolated(model.bijection.device):
             model = replace(model, bijection=Clustered.of(model.bijection, clusters))
     return model, history
@@ -80,6 +87,7 @@ def _wins(
     held: np.ndarray,
     scores: np.ndarray,
     shares: np.ndarray,
+    margin: float,
     incumbent: bool,
 ) -> bool:
     """Judge clusters against the network. Without clear evidence, nothing changes."""
@@ -95,8 +103,7 @@ def _wins(
     gains = np.nan_to_num(scores - network)
     if incumbent:
         return not clearly_positive(-gains, shares)
-    worthwhile = shares @ gains > _MARGIN * problem.shape.n_columns
-    return bool(worthwhile) and clearly_positive(gains, shares)
+    return bool(shares @ gains > margin) and clearly_positive(gains, shares)
 
 
 def _scores(
@@ -163,7 +170,7 @@ def _responsibilities(
     n_distinct = len(np.unique(sample.round(6), axis=0))
     most = min(max_clusters, n_distinct // _ROWS_PER_CLUSTER)
     seed, deadline = int(problem.random.integers(2**31)), problem.deadline(_TIME_SHARE)
-    if most < _SIZES[0]:
+    if most < 2:
         return None
     # A column that the earlier ones determine tells no cluster from another.
     residuals = qr(sample - sample.mean(0), mode="r")[0].diagonal()
@@ -186,4 +193,4 @@ def _responsibilities(
     shares = fits[np.argmax(scores)].assign(points)[0].T
     # A lone row is no cluster: left out, it would leave nothing.
     shares = shares[:, shares[: problem.shape.n_rows].sum(0) > 1.5] + 1e-12
-    return shares / shares.sum(1, keepdims=True) if shares.shape[1] > 1 else None
+    return shares / shares.sum(1, keepdims=True)

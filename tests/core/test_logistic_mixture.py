@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from skddm._core.mixture import Targets, log_likelihood
+from skddm._core.mixture import Targets, log_likelihood, reweighed
 
 
 def reference(heads, cells):
@@ -29,3 +29,15 @@ def test_value_and_gradient_match_the_plain_formula(rng, intervals):
     ours, plain = log_likelihood(heads, cells), reference(heads, cells)
     assert_close(ours, plain)
     assert_close(*(torch.autograd.grad(y, heads, outer)[0] for y in (ours, plain)))
+
+
+def test_reweighing_finds_the_shares_that_drew_the_cells(rng):
+    shares, centres = [0.7, 0.3, 0.0], torch.tensor([-3.0, 0.0, 3.0]).double()
+    x = centres[rng.choice(3, 20_000, p=shares)] + torch.tensor(
+        rng.logistic(size=20_000)
+    )
+    lower = (x - centres[:, None])[None, :, None]
+    cells = Targets(lower, None, None, 0 * lower)
+    heads = reweighed(x.new_zeros((1, 3, 3, 1)), cells, torch.ones_like(x)[None])
+    assert_close(heads[0, 0, :, 0].softmax(0), x.new_tensor(shares), atol=0.02, rtol=0)
+    assert not heads[:, 1:].any()
