@@ -35,7 +35,7 @@ def measure(run: Run, name: str, _method: str) -> Row:
     X, model = run.load("density", name)["X_train"], ours("DDMDensity")
     elapsed = seconds(model.fit, X)
     with FlopCounterMode(display=False) as counter:
-        ours("DDMDensity", max_iter=COUNTED_ROUNDS, max_clusters=1).fit(X)
+        ours("DDMDensity", max_iter=COUNTED_ROUNDS, max_clusters=0).fit(X)
     rate = counter.get_total_flops() * model.n_iter_ / COUNTED_ROUNDS / elapsed
     square = torch.rand(SQUARE, SQUARE)
     peak = 2 * SQUARE**3 / best_seconds(torch.mm, square, square, repeats=10)

@@ -105,7 +105,7 @@ class DDMDensity(OneToOneFeatureMixin, TransformerMixin, DensityMixin, Unlabelle
     max_clusters : int, default=32
         On numeric tables of up to 20,000 rows and 64 columns, a mixture of up to
         this many Gaussian starts replaces the network if it scores clearly better
-        on the validation rows. 1 always keeps the network.
+        on the validation rows. 0 always keeps the network.
     latent : {"normal", "uniform", "logistic", "laplace", "beta"}, default="normal"
         The distribution of each latent, in the standard form of `scipy.stats`. It
         changes the density only under the dense bijection.
@@ -132,7 +132,7 @@ class DDMDensity(OneToOneFeatureMixin, TransformerMixin, DensityMixin, Unlabelle
     validation_score_ : ndarray of shape (n_iter,)
         Mean objective of a member on its validation rows, in nats.
     n_clusters_ : int
-        The number of Gaussian starts that replaced the network, or 1 if none did.
+        The number of Gaussian starts that replaced the network, or 0 if none did.
         The curves describe the network either way.
     n_samples_seen_ : int
         Rows of non-zero weight passed to the fits that made this model.

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import OutlierMixin
+from sklearn.utils.validation import check_is_fitted
 
 from ._core.batches import TRAIN, VALIDATE
 from ._engine.base import BaseDDM
@@ -226,8 +227,13 @@ class DDMOutlierDetector(OutlierMixin, BaseDDM):
         -------
         surprise : ndarray of shape (n_samples, n_features)
             The nats by which a cell's conditional density is below that of a
-            typical cell of its column. NaN for a missing cell.
+            typical cell of its column, under the model or among the row's nearest
+            training rows, whichever is more. NaN for a missing cell.
         """
+        check_is_fitted(self)
+        if getattr(X, "shape", None) == (0, self.n_features_in_):
+            # A selection of the flagged rows may well be empty.
+            return np.empty(X.shape)
         return self._ask(Oddness.surprise, X)
 
     def explain(self, X: Any, n_columns: int = 3) -> np.ndarray:

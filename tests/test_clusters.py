@@ -80,8 +80,10 @@ def test_ties_round_trip(rng):
 
 def test_the_network_stays_where_it_is_asked_for_or_better(model, rng):
     X = blobs(rng, 600)
-    assert DDMDensity(max_clusters=1, random_state=0).fit(X).n_clusters_ == 1
-    assert DDMDensity(random_state=0).fit(rng.normal(size=(600, 5))).n_clusters_ == 1
+    assert DDMDensity(max_clusters=0, random_state=0).fit(X).n_clusters_ == 0
+    curve = rng.normal(size=(2000, 3))
+    curve[:, 2] = curve[:, 0] * curve[:, 1] + curve[:, 2] / 10
+    assert DDMDensity(random_state=0).fit(curve).n_clusters_ == 0
 
 
 @pytest.mark.parametrize("n", [3, 100])
@@ -90,6 +92,25 @@ def test_a_few_more_rows_do_not_lose_the_clusters(model, rng, method, n):
     fresh, warm = blobs(rng, 1000), pickle.loads(pickle.dumps(model))
     getattr(warm.set_params(warm_start=True), method)(blobs(rng, n))
     assert warm.score(fresh) > model.score(fresh) - 0.01
+
+
+@pytest.mark.parametrize("gaps", [0, 0.1])
+def test_clusters_learn_from_a_stream(model, rng, gaps):
+    fresh, warm = blobs(rng, 3000) + 0.3, pickle.loads(pickle.dumps(model))
+    chunks = blobs(rng, 6000) + 0.3
+    chunks[rng.random(chunks.shape) < gaps] = np.nan
+    for chunk in np.split(chunks, 6):
+        warm.partial_fit(chunk)
+    best = truth(fresh - 0.3, slice(None)).mean()
+    assert warm.n_clusters_ == model.n_clusters_
+    assert best - warm.score(fresh) < (best - model.score(fresh)) / 2
+
+
+def test_wild_rows_of_a_chunk_do_not_spoil_the_clusters(model, rng):
+    fresh, chunk = blobs(rng, 1000), blobs(rng, 300)
+    chunk[0, 0], chunk[1] = 1e9, 1e4
+    warm = pickle.loads(pickle.dumps(model)).partial_fit(chunk)
+    assert warm.score(fresh) > model.score(fresh) - 0.05
 
 
 def test_thin_clusters_tie_with_the_true_family(rng):

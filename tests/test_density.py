@@ -22,7 +22,7 @@ def banana(rng, n):
 
 @pytest.fixture(scope="module")
 def curved():
-    return fit(banana(np.random.default_rng(0), 1500), max_clusters=1)
+    return fit(banana(np.random.default_rng(0), 1500), max_clusters=0)
 
 
 def test_two_modes_are_found_and_integrate_to_one(rng):

@@ -173,7 +173,7 @@ def test_max_iter_warns_and_warm_start_goes_on(X):
 
 
 def test_the_curve_is_the_score_of_X_val_and_its_best_is_kept(X):
-    model = DDMDensity(n_members=1, max_clusters=1, random_state=0)
+    model = DDMDensity(n_members=1, max_clusters=0, random_state=0)
     model.fit(X[:200], X_val=X[200:])
     assert len(model.train_score_) == len(model.validation_score_) == model.n_iter_
     assert model.score(X[200:]) == pytest.approx(

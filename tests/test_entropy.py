@@ -61,7 +61,7 @@ PARABOLA = stats.norm.entropy() + stats.norm(scale=0.5).entropy()
 
 def untrained(**parameters):
     return DDMDensity(
-        learning_rate=1e-9, max_time=0.05, max_clusters=1, random_state=0, **parameters
+        learning_rate=1e-9, max_time=0.05, max_clusters=0, random_state=0, **parameters
     )
 
 

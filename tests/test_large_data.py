@@ -135,7 +135,7 @@ def test_columns_that_outnumber_the_units_learn_their_own_noise(rng):
         noise = np.where(X[:, k - 1] > 0, 0.1, 1.0)
         X[:, k] = 0.8 * X[:, k - 1] - 0.1 + noise * rng.normal(size=3000)
     X = X[:, 1:]
-    model = DDMDensity(width=3, n_members=1, max_clusters=1, random_state=0)
+    model = DDMDensity(width=3, n_members=1, max_clusters=0, random_state=0)
     model.fit(X[:2000])
     truth = stats.norm.logpdf(
         X[2000:, 1:], 0.8 * X[2000:, :-1] - 0.1, np.where(X[2000:, :-1] > 0, 0.1, 1.0)

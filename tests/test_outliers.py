@@ -235,3 +235,11 @@ def test_a_value_that_its_column_never_takes_is_flagged(rng):
     for impossible in -1, 1.5:
         changed = np.c_[np.full(100, impossible), X[600:, 1:]]
         assert (detector.predict(changed) == -1).all()
+
+
+def test_explain_names_a_wrong_unit_that_recurs_in_the_training_rows(rng):
+    X = rng.normal(size=(400, 1)) + rng.normal(size=(400, 5)) / 2 + 6
+    X[:4, 3] /= 1000
+    detector = DDMOutlierDetector(random_state=0).fit(X)
+    assert detector.explain(X[:4], n_columns=1).ravel().tolist() == [3] * 4
+    assert detector.explain(X[:0]).shape == (0, 3)

@@ -268,3 +268,10 @@ def test_nan_none_and_na_are_the_same_gap(ship):
 def test_a_categorical_column_type_points_to_categorical_features(types):
     with pytest.raises(ValueError, match="list them in categorical_features"):
         DDMDensity(column_types=types).fit(np.eye(3))
+
+
+def test_booleans_and_codes_in_an_array_of_text_keep_their_categories(rng):
+    flag, code = rng.random(200) < 0.3, rng.integers(3, size=200)
+    rows = [[*cells, "a"] for cells in zip(flag.tolist(), code.tolist(), strict=True)]
+    model = DDMDensity(categorical_features=[0, 1], random_state=0).fit(rows)
+    assert model.score(np.array(rows)) == model.score(rows)

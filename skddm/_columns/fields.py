@@ -58,7 +58,9 @@ class Field:
             if np.isinf(distinct).any():
                 raise infinity_error(self.name)
             return self._codes(raw_objects(list(distinct)))[inverse]
-        codes: dict[Any, float] = {c: k for k, c in enumerate(self.categories)}
+        # In an array of text, booleans and codes are text too.
+        codes: dict[Any, float] = {str(c): k for k, c in enumerate(self.categories)}
+        codes |= {c: k for k, c in enumerate(self.categories)}
         codes[None], unseen = np.nan, len(self.categories)
         return np.array([codes.get(cell, unseen) for cell in raw], dtype=np.float64)
 

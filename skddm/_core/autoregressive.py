@@ -19,7 +19,6 @@ from .data import (
     Snap,
     as_tensor,
     repeated,
-    take,
     tiled,
 )
 from .features import (
@@ -34,6 +33,7 @@ from .features import (
     open_ends,
     warp_cells,
 )
+from .first_heads import first_heads
 from .frequencies import Frequencies, fit_frequencies
 from .gaussian import Gaussians
 from .mixture import Targets
@@ -88,12 +88,10 @@ class Autoregressive(Sequential):
         sizes, order = self.axes.n_categories, np.arange(self.n_columns)
         self.categories = Categories(sizes, settings["reserved"], device)
         self.head_shape = (3, N_WARPS, settings["n_logistics"])
-        self._numeric: Tensor | slice = slice(None)
+        self.numeric: Tensor | slice = slice(None)
         if sizes.any():
-            self._numeric = as_tensor(order[sizes == 0], device)
-            self._restore = torch.cat(
-                [self._numeric, self.categories.columns]
-            ).argsort()
+            self.numeric = as_tensor(order[sizes == 0], device)
+            self._restore = torch.cat([self.numeric, self.categories.columns]).argsort()
         inputs = {
             "features": np.repeat(order + 1, N_FEATURES),
             "one_hot": np.repeat(order + 1, sizes),
@@ -144,8 +142,7 @@ class Autoregressive(Sequential):
         }
         if "mixture_bias" in parameters:
             bias = parameters["mixture_bias"].view(len(seeds), -1, *blank.head_shape)
-            heads = blank._first_heads(warped, rows, memberships)
-            bias.copy_(blank._refined(heads, rows, memberships))
+            bias.copy_(first_heads(blank, warped, rows, memberships))
             if blank.is_direct:
                 shape = (len(seeds), bias[0].numel(), N_DIRECT)
                 parameters["direct_weight"] = bias.new_zeros(shape)
@@ -157,52 +154,6 @@ class Autoregressive(Sequential):
             arrays["frequencies"] = to_arrays(frequencies._asdict())
         return cls(settings, arrays | {"parameters": to_arrays(parameters)}, device)
 
-    def _first_heads(self, warped: Warped, rows: Rows, memberships: Tensor) -> Tensor:
-        """Start each column near its Gaussians, favouring the warps that fit it."""
-        weights = memberships.sum(0)
-        gaussians = self.gaussians
-        slopes = gaussians.whitener.diagonal(dim1=2, dim2=3) / gaussians.spread[..., 0]
-        seen = weights.expand_as(rows.lower)
-        if rows.roles is not None:
-            seen = seen * (rows.roles != ABSENT)
-        fit = (warped.slope.log() * seen).sum(2) / seen.sum(1).clamp(min=1e-12)
-        fit += slopes.log().movedim(0, 2) @ (memberships.sum(1) / weights.sum())
-        fit -= self.warps.optimism[..., 0]
-        shortfall = (fit.amax(0) - fit).T[self._numeric]
-        # Training revives a warp only if it starts with some weight, and with few
-        # rows the start is all there is.
-        logits = -1.5 * ((20 + 2000 / rows.size) * shortfall).log1p()
-        # A quantile warp that clearly trails adds only the noise of its slopes.
-        logits[:, QUANTILE] -= (shortfall[:, QUANTILE] * rows.size / 8).clamp(max=1)
-        return mixture.normal_heads(logits.cpu(), self.head_shape[2])
-
-    def _left_out(
-        self, rows: Rows, memberships: Tensor, step: int
-    ) -> tuple[Targets, Tensor]:
-        """Return the numeric cells of every ``step``-th row as if new, and weights."""
-        some = slice(None, None, step)
-        rows, memberships = take(rows, some), memberships[:, some]
-        own, labels = memberships.max(0)
-        rows = rows._replace(labels=labels if self.n_classes > 1 else None)
-        batch = self._prepare(rows, self.warp(rows), torch.float32, own)
-        weights = memberships.sum(0).float().expand_as(rows.lower)
-        weights = weights if batch.scored is None else weights * batch.scored
-        return batch.targets, weights[self._numeric]
-
-    def _refined(self, heads: Tensor, rows: Rows, memberships: Tensor) -> Tensor:
-        """Correct the first heads, by too little for validation to see."""
-        heads = heads.to(self.device, torch.float32)
-        tied = np.flatnonzero(self.axes.tied[self.axes.n_categories == 0])
-        if len(tied):
-            step = 1 + rows.size * len(tied) // 20_000
-            cells, weights = self._left_out(rows, memberships, step)
-            cells = Targets._make(None if t is None else t[tied] for t in cells)
-            heads[tied] = mixture.recentred(heads[tied], cells, weights[tied])
-        if self.settings.get("stays_untrained"):
-            step = 1 + rows.size * self.n_columns // 50_000
-            heads = mixture.reweighed(heads, *self._left_out(rows, memberships, step))
-        return heads
-
     def sweep_size(self, patterned: bool) -> int:
         # A sweep touches one column at a time, so it can take more rows than a pass.
         row = self.row_size + patterned * N_WARPS * self.n_columns**2
@@ -210,6 +161,12 @@ class Autoregressive(Sequential):
 
     def masks(self) -> Parameters:
         return self.network.masks()
+
+    def _in_model_order(self, rows: Rows) -> Rows:
+        return rows
+
+    def _in_table_order(self, terms: Tensor) -> Tensor:
+        return terms
 
     def _one_hot(self, rows: Rows, dtype: torch.dtype) -> Tensor:
         categories = self.categories
@@ -254,14 +211,16 @@ class Autoregressive(Sequential):
     def prepare(
         self, rows: Rows, dtype: torch.dtype, own: Tensor | None = None
     ) -> Batch:
-        return self._prepare(rows, self.warp(rows), dtype, own)
+        rows = self._in_model_order(rows)
+        return self.prepare_warped(rows, self.warp(rows), dtype, own)
 
     def prepare_copies(
         self, rows: Rows, labels: Tensor, dtype: torch.dtype, own: Tensor | None = None
     ) -> Batch:
+        rows = self._in_model_order(rows)
         warped = repeated(self.warp(rows), labels.shape[1])
         own = None if own is None else own.flatten()
-        return self._prepare(self.copies(rows, labels), warped, dtype, own)
+        return self.prepare_warped(self.copies(rows, labels), warped, dtype, own)
 
     def _terms_in(
         self, rows: Rows, classes: slice, dtype: torch.dtype, own: Tensor | None
@@ -275,17 +234,16 @@ class Autoregressive(Sequential):
 
     def _prepare_tiles(self, rows: Rows, classes: slice, dtype: torch.dtype) -> Batch:
         """Prepare complete rows in each class in turn, so that none needs sorting."""
+        rows = self._in_model_order(rows)
         warped, count = self.warp(rows), classes.stop - classes.start
         whitened = self.gaussians.in_classes(warped.centre, classes)
-        copies = tiled(rows._replace(labels=None), count)
-        if self.n_classes > 1:
-            labels = np.arange(classes.start, classes.stop).repeat(rows.size)
-            copies = copies._replace(labels=as_tensor(labels, self.device))
+        copies = rows.in_each(classes) if self.n_classes > 1 else rows
         return self._batch(copies, tiled(warped, count), whitened, dtype, None)
 
-    def _prepare(
+    def prepare_warped(
         self, rows: Rows, warped: Warped, dtype: torch.dtype, own: Tensor | None
     ) -> Batch:
+        """`prepare` rows that are warped, and in the model's order of columns."""
         whitened = self.gaussians.residuals(warped.centre, rows.roles, rows.labels, own)
         return self._batch(rows, warped, whitened, dtype, own)
 
@@ -301,14 +259,14 @@ class Autoregressive(Sequential):
         inputs = self.inputs(rows, column_features(x, residual, dtype))
         direct = None
         if self.is_direct:
-            direct = direct_features((x - residual / scale)[:, self._numeric], dtype)
+            direct = direct_features((x - residual / scale)[:, self.numeric], dtype)
         scored = None if rows.roles is None else (rows.roles == SCORED).to(dtype)
         if own is not None:
             warped.slope.mul_((-self.warps.optimism * (own > 0)).exp())
         cells, ends = warped.standardised(residual, scale), open_ends(self.axes, rows)
         if self.categories.total:
-            cells = Warped._make(t if t is None else t[:, self._numeric] for t in cells)
-            ends = None if ends is None else ends[:, self._numeric]
+            cells = Warped._make(t if t is None else t[:, self.numeric] for t in cells)
+            ends = None if ends is None else ends[:, self.numeric]
         targets = cell_targets(cells, ends, dtype)
         logits = None
         if self.frequencies is not None:
@@ -365,9 +323,12 @@ class Autoregressive(Sequential):
                 self.categories.log_probability(outputs["softmax"], batch.one_hot)
             )
         terms = self._merge(parts)
-        return terms if batch.scored is None else terms * batch.scored
+        return self._in_table_order(
+            terms if batch.scored is None else terms * batch.scored
+        )
 
     def rough_scores(self, rows: Rows) -> Tensor:
+        rows = self._in_model_order(rows)
         x = self.warps.forward(rows.lower)[0]
         if rows.roles is not None:
             x *= rows.roles != ABSENT
@@ -383,7 +344,7 @@ class Autoregressive(Sequential):
         if "softmax" in outputs:
             codes = rows.lower[self.categories.columns]
             tails.append(self.categories.log_tails(outputs["softmax"], codes))
-        return self._merge([below - above for below, above in tails])
+        return self._in_table_order(self._merge([low - high for low, high in tails]))
 
     def sweep(self, rows: Rows, snap: Snap, rule: Rule) -> Tensor:
         return sweep(self, rows, snap, rule)

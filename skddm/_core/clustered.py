@@ -12,13 +12,15 @@ from torch import Tensor
 
 from . import mixture
 from .autoregressive import Autoregressive, Batch
-from .bijection import Bijection, log_total
-from .data import ABSENT, GIVEN, SCORED, Axes, Rows, Snap, spans, take, tiled
+from .bijection import Bijection, log_total, to_arrays
+from .data import ABSENT, GIVEN, SCORED, Axes, Rows, Snap, spans, tiled
 from .features import cell_targets, open_ends, warp_cells
 from .gaussian import Conditional
 from .network import Dropout, Parameters
 from .rules import Choose, Invert, Rule
 from .sequential import Sequential
+from .shrinkage import with_rows
+from .warp import LINEAR
 
 _CLUSTERS = "clusters."
 
@@ -79,6 +81,19 @@ class Clustered(Sequential):
     def resumed(self) -> Autoregressive:
         return self._network.with_parameters(self.arrays["parameters"])
 
+    def having_seen(self, rows: Rows, weight: float) -> Self:
+        """Take a step of online EM on complete rows, each of ``weight``."""
+        inner, old = self.inner, self.inner.gaussians
+        x, _, half = inner.warp(rows)
+        fits = old.log_density(x, LINEAR)
+        shares = (fits + self._log_priors).softmax(0)
+        # A wild row counts only as much as one at the edge of a cluster.
+        squares = 2 * (old.log_peaks(LINEAR)[:, None] - fits)
+        shares *= weight / (squares / (4 * self.n_columns + 30)).clamp_(min=1)
+        new = to_arrays(with_rows(old, x, half, shares)._asdict())
+        arrays = self.arrays | {_CLUSTERS + "gaussians": new}
+        return type(self)(self.settings, arrays, self.device)
+
     def prepare(
         self, rows: Rows, dtype: torch.dtype, own: Tensor | None = None
     ) -> Batch:
@@ -93,8 +108,7 @@ class Clustered(Sequential):
         return self._network.rough_scores(rows)
 
     def _in_every_cluster(self, rows: Rows) -> Rows:
-        index = torch.arange(self.n_clusters * rows.size, device=self.device)
-        return take(rows, index % rows.size)._replace(labels=index // rows.size)
+        return rows.in_each(slice(0, self.n_clusters))
 
     def _by_cluster(self, x: Tensor) -> Tensor:
         return x.unflatten(-1, (self.n_clusters, -1))
@@ -114,7 +128,7 @@ class Clustered(Sequential):
         bias = inner.parameters(dtype)["mixture_bias"]
         heads, warped = bias.view(1, -1, *inner.head_shape, 1), inner.warp(rows)
         parts = []
-        for part in spans(self.n_clusters, max(1, 8 * inner.chunk_size // rows.size)):
+        for part in spans(self.n_clusters, max(1, 4 * inner.chunk_size // rows.size)):
             count = part.stop - part.start
             residual, scale = inner.gaussians.in_classes(warped.centre, part)
             cells = tiled(warped, count).standardised(residual, scale)

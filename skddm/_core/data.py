@@ -1,6 +1,5 @@
 """What the core reads: cells as intervals on a real axis, columns first."""
 
-import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
@@ -48,6 +47,17 @@ class Rows(NamedTuple):
     @property
     def size(self) -> int:
         return self.lower.shape[-1]
+
+    def with_roles(self, marked: np.ndarray, role: int) -> "Rows":
+        """Give a role to the cells marked in (rows, columns), and score the others."""
+        roles = np.where(marked.T, role, SCORED)
+        return self._replace(roles=as_tensor(roles, self.lower.device, torch.uint8))
+
+    def in_each(self, classes: slice) -> "Rows":
+        """Put all the rows in one class after another."""
+        labels = np.arange(classes.start, classes.stop).repeat(self.size)
+        copies = tiled(self, classes.stop - classes.start)
+        return copies._replace(labels=as_tensor(labels, self.lower.device))
 
     def spread(self, random: np.random.Generator) -> "Rows":
         """Draw uniform `levels`."""
@@ -101,7 +111,6 @@ def isolated(
 
     ``inference`` is faster, but autograd cannot use the tensors that it makes.
     """
-    _keep_freed_memory()
     # These contexts are slow, so each is entered only where needed.
     usual, casting = torch.empty(0).is_cpu, torch.is_autocast_enabled(device.type)
     with (
@@ -111,16 +120,6 @@ def isolated(
         torch.autocast(device.type, enabled=False) if casting else nullcontext(),
     ):
         yield
-
-
-@functools.cache
-def _keep_freed_memory() -> None:
-    """Let one chunk reuse the memory of the last, which is up to twice as fast.
-
-    glibc returns freed memory to the system beyond twice the largest block that it
-    has freed, of those under 32 MiB (mallopt(3)). This block is never touched.
-    """
-    torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
 
 
 def put(target: Tensor, value: Tensor, where: Tensor | None) -> None:

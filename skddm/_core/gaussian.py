@@ -150,13 +150,16 @@ class Gaussians(NamedTuple):
     def log_density(self, x: Tensor, warp: int) -> Tensor:
         """Return, up to a constant, each class's log density under one warp."""
         scaled = self.whitener[:, warp] / self.spread[:, warp]
-        return torch.stack(
-            [
-                matrix.diagonal().log().sum()
-                - (matrix @ (x[warp] - mean)).square().sum(0) / 2
-                for matrix, mean in zip(scaled, self.mean[:, warp], strict=True)
-            ]
-        )
+        squares = [
+            (matrix @ (x[warp] - mean)).square().sum(0)
+            for matrix, mean in zip(scaled, self.mean[:, warp], strict=True)
+        ]
+        return self.log_peaks(warp)[:, None] - torch.stack(squares) / 2
+
+    def log_peaks(self, warp: int) -> Tensor:
+        """Return each class's `log_density` at its mean."""
+        diagonal = self.whitener[:, warp].diagonal(0, 1, 2)
+        return (diagonal / self.spread[:, warp, :, 0]).log().sum(1)
 
 
 def _equal_rows(

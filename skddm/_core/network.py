@@ -19,8 +19,8 @@ from torch.nn.functional import silu
 
 from .data import FEW_ROWS
 
-# A member's product is cut into blocks from this many multiplications.
-_LARGE_PRODUCT, _BLOCKS = 2**23, 4
+# A member's product is cut into blocks from this many multiplications and rows.
+_LARGE_PRODUCT, _MANY_ROWS, _BLOCKS = 2**23, 128, 4
 
 Parameters = dict[str, Tensor]
 Dropout = Callable[[Tensor], Tensor]
@@ -120,7 +120,7 @@ class MaskedNetwork:
                 bias is None
                 or torch.is_grad_enabled()
                 or size < _LARGE_PRODUCT
-                or x.shape[-1] < 128
+                or x.shape[-1] < _MANY_ROWS
             ):
                 return _affine(weight, x, bias)
             # Blocks along the diagonal skip most of the masked half.

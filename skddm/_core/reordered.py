@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .autoregressive import Autoregressive, Batch
+from .autoregressive import Autoregressive
 from .data import Axes, Rows, Snap, as_tensor
 from .rules import Rule
 
@@ -37,31 +37,11 @@ class Reordered(Autoregressive):
         axes = Axes(*(array[order] for array in axes))
         return super().start(settings, axes, _reorder(rows, order), memberships, seeds)
 
-    def prepare(
-        self, rows: Rows, dtype: torch.dtype, own: Tensor | None = None
-    ) -> Batch:
-        return self._restored(super().prepare(_reorder(rows, self._order), dtype, own))
+    def _in_model_order(self, rows: Rows) -> Rows:
+        return _reorder(rows, self._order)
 
-    def prepare_copies(
-        self, rows: Rows, labels: Tensor, dtype: torch.dtype, own: Tensor | None = None
-    ) -> Batch:
-        rows = _reorder(rows, self._order)
-        return self._restored(super().prepare_copies(rows, labels, dtype, own))
-
-    def _prepare_tiles(self, rows: Rows, classes: slice, dtype: torch.dtype) -> Batch:
-        return super()._prepare_tiles(_reorder(rows, self._order), classes, dtype)
-
-    def _restored(self, batch: Batch) -> Batch:
-        if batch.scored is None:
-            return batch
-        # It masks the terms after `_merge`.
-        return batch._replace(scored=batch.scored[self._places])
-
-    def _merge(self, parts: list[Tensor]) -> Tensor:
-        return super()._merge(parts).index_select(-2, self._places)
-
-    def rough_scores(self, rows: Rows) -> Tensor:
-        return super().rough_scores(_reorder(rows, self._order))
+    def _in_table_order(self, terms: Tensor) -> Tensor:
+        return terms.index_select(-2, self._places)
 
     def from_logits(self, logits: Tensor, rows: Rows, snap: Snap) -> Tensor:
         return super().from_logits(logits[self._order], rows, snap)

@@ -28,11 +28,7 @@ def fit_gaussians(
     weights = memberships.sum(0)
     if roles is not None:
         x = fill_gaps(x, roles, weights)
-    # A tied cell is known only to its interval, which bounds how sharp a
-    # conditional can usefully be.
-    blur = x.new_zeros(x.shape[:2])
-    if half is not None:
-        blur = half.square().clamp_(max=1) @ (weights / weights.sum()) / 12
+    blur = _blur(x, half, weights)
     totals = memberships.sum(1).clamp(min=1e-12)
     means = (x @ (memberships.T / totals)).permute(2, 0, 1)[..., None].contiguous()
     used = [(share > 1e-3 * weights).nonzero()[:, 0] for share in memberships]
@@ -53,6 +49,35 @@ def fit_gaussians(
             for whole, part in zip(fits, own, strict=True):
                 whole[label] = part
     return Gaussians(means, totals, *fits)
+
+
+def _blur(x: Tensor, half: Tensor | None, weights: Tensor) -> Tensor:
+    """A tied cell is known only to its interval, which bounds a useful sharpness."""
+    if half is None:
+        return x.new_zeros(x.shape[:2])
+    return half.square().clamp_(max=1) @ (weights / weights.sum()) / 12
+
+
+def with_rows(
+    old: Gaussians, x: Tensor, half: Tensor | None, memberships: Tensor
+) -> Gaussians:
+    """Add complete rows to the moments, so that the shrinkage fades."""
+    added, blur = memberships.sum(1), _blur(x, half, memberships.sum(0)).diag_embed()
+    total = old.total + added
+    kept = (old.total / total).view(-1, 1, 1, 1)
+    shares = memberships / total[:, None]
+    mean = kept * old.mean + (x @ shares.T).permute(2, 0, 1)[..., None]
+    moved = old.mean - mean
+    covariance = kept * (old.covariance + moved @ moved.mT) + (1 - kept) * blur
+    for matrix, centre, share in zip(covariance, mean, shares, strict=True):
+        centred = x - centre
+        matrix += (centred * share) @ centred.mT
+    whitener = inverse_factor(covariance)
+    # The spread corrects only the share of each variance that the old rows gave.
+    ratio = (whitener.diagonal(0, 2, 3) / old.whitener.diagonal(0, 2, 3))[..., None]
+    share = (kept * ratio.square()).clamp_(max=1)
+    spread = (1 - share + share * old.spread.square()).sqrt_()
+    return Gaussians(mean, total, covariance, whitener, kept * old.influence, spread)
 
 
 def _shrink(

@@ -87,7 +87,7 @@ class BaseDDM(SharedParameters, BaseEstimator):
     def _table(self, X: Any) -> Table:
         """Check that the estimator is fitted, and that X has its columns."""
         plain = type(X) is np.ndarray and not hasattr(self, "feature_names_in_")
-        if plain and X.shape[1:] == (getattr(self, "n_features_in_", None),):
+        if plain and hasattr(self, "_model") and X.shape[1:] == (self.n_features_in_,):
             # scikit-learn would find nothing, and its checks cost a tenth of a row.
             return as_table(X)
         check_is_fitted(self)

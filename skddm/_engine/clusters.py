@@ -23,9 +23,10 @@ from .._core.gaussian import WIDE
 from .._core.shrinkage import fill_gaps
 from .._core.stopping import clearly_positive
 from .._core.warp import LINEAR
+from .conditioning import draw_missing
 from .held_out import resample
 from .history import History
-from .model import TableModel
+from .model import TableModel, encode_rows
 from .orders import log_mean
 from .partition import Partition, find_partition
 from .problem import Problem
@@ -36,6 +37,8 @@ _MAX_ROWS, _EM_ROWS, _JUDGED_ROWS = 20_000, 2500, 1000
 _TIME_SHARE = 0.1
 # Several clusters are slower to score, so they must lead by this, in nats a column.
 _MARGIN = 0.005
+# The standard errors by which a network must beat the clusters in use.
+_DECISIVE = 2.0
 # The start alone: one member, with a network too small to cost anything.
 _IDLE = {
     "n_members": 1,
@@ -55,18 +58,20 @@ def train_or_cluster(
     """Train ``start``; return it or the clusters, with the history of training.
 
     The clusters of a continued model compete again. With a ``train`` other than
-    the usual one, no new clusters are sought.
+    the usual one, the rows are a stream's: they update the clusters, and none are
+    sought.
     """
     held = np.flatnonzero(problem.data.folds != TRAIN)
     held = held[:: 1 + len(held) // _JUDGED_ROWS]
     shares = problem.data.weights[held] / problem.data.weights[held].sum()
     rivals = [] if train else _clusters(problem, start, held, max_clusters)
-    if isinstance(start.bijection, Clustered) and max_clusters > 1:
-        scores = np.zeros(0)
+    if isinstance(start.bijection, Clustered) and max_clusters:
+        kept, scores = _updated(problem, start) if train else start, np.zeros(0)
         if len(held):
             with isolated(start.bijection.device):
-                scores = start.row_scores(problem.source.values(held), torch.float32)
-        rivals.append((start.bijection.inner, scores))
+                scores = kept.row_scores(problem.source.values(held), torch.float32)
+        assert isinstance(kept.bijection, Clustered)
+        rivals.append((kept.bijection.inner, scores))
     model, history = (train or problem.train)(start)
     if not rivals or (
         history.cut_by_max_iter and not isinstance(start.bijection, Clustered)
@@ -75,10 +80,22 @@ def train_or_cluster(
     clusters, scores = max(rivals, key=lambda rival: shares @ rival[1])
     margin = _MARGIN * problem.shape.n_columns * (clusters.n_classes > 1)
     incumbent = isinstance(start.bijection, Clustered)
-    if _wins(problem, model, held, scores, shares, margin, incumbent):
+    if _wins(problem, model, held, scores, shares, None if incumbent else margin):
         with isolated(model.bijection.device):
             model = replace(model, bijection=Clustered.of(model.bijection, clusters))
     return model, history
+
+
+def _updated(problem: Problem, model: TableModel) -> TableModel:
+    """Return ``model`` once its clusters have seen the problem's rows."""
+    assert isinstance(model.bijection, Clustered)
+    n_rows, device = problem.shape.n_rows, model.bijection.device
+    index = resample(np.arange(n_rows), problem.data.weights, problem.random, _MAX_ROWS)
+    values = draw_missing(model, problem.source.values(index), problem.random)
+    with isolated(device):
+        rows = encode_rows(model.encoding, values, device)[0]
+        bijection = model.bijection.having_seen(rows, n_rows / len(index))
+    return replace(model, bijection=bijection)
 
 
 def _wins(
@@ -87,22 +104,25 @@ def _wins(
     held: np.ndarray,
     scores: np.ndarray,
     shares: np.ndarray,
-    margin: float,
-    incumbent: bool,
+    margin: float | None,
 ) -> bool:
-    """Judge clusters against the network. Without clear evidence, nothing changes."""
+    """Judge clusters against the network. Without clear evidence, nothing changes.
+
+    New clusters must lead by ``margin``; None stands for those in use.
+    """
     if len(held) < _ROWS_PER_CLUSTER:
-        return incumbent
+        return margin is None
     folds = problem.data.folds[held]
     cells = _scores(problem, model, held, None, problem.data.own[held])
     alone = cells[np.arange(len(held)), np.where(folds == VALIDATE, 0, folds)].sum(1)
+    if margin is None:
+        # A stream asks at every chunk, and clusters that lose once are gone.
+        return not clearly_positive(np.nan_to_num(alone - scores), shares, _DECISIVE)
     together = log_mean(cells).sum(1)
     # A row's own member trails the average of members. The others trained on the
     # row, so about a third of the average's lead would remain on a fresh one.
     network = alone + np.where(folds == VALIDATE, 1, 1 / 3) * (together - alone)
     gains = np.nan_to_num(scores - network)
-    if incumbent:
-        return not clearly_positive(-gains, shares)
     return bool(shares @ gains > margin) and clearly_positive(gains, shares)
 
 
@@ -129,7 +149,7 @@ def _clusters(
         n_rows <= _MAX_ROWS and n_columns <= WIDE and len(held) >= _ROWS_PER_CLUSTER
     )
     numeric = isinstance(network, Autoregressive) and not network.categories.total
-    if not (suitable and numeric and max_clusters > 1):
+    if not (suitable and numeric and max_clusters):
         return []
     assert isinstance(network, Autoregressive)
     index = np.r_[np.arange(n_rows), held[held >= n_rows]]
@@ -170,7 +190,7 @@ def _responsibilities(
     n_distinct = len(np.unique(sample.round(6), axis=0))
     most = min(max_clusters, n_distinct // _ROWS_PER_CLUSTER)
     seed, deadline = int(problem.random.integers(2**31)), problem.deadline(_TIME_SHARE)
-    if most < 2:
+    if not most:
         return None
     # A column that the earlier ones determine tells no cluster from another.
     residuals = qr(sample - sample.mean(0), mode="r")[0].diagonal()

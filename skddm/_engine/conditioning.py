@@ -15,7 +15,7 @@ from scipy.stats import qmc
 from torch import Tensor
 
 from .._core.clustered import Clustered
-from .._core.data import GIVEN, SCORED, Rows, as_tensor, isolated, spans, take
+from .._core.data import GIVEN, Rows, as_tensor, isolated, spans, take
 from .._core.rules import Replay
 from .._core.sequential import Sequential
 from .limits import check_conditionals
@@ -115,19 +115,22 @@ def _propose(
     shape = uniforms.shape[:3]
     copies = known.repeat(shape[1], axis=0)
     missing = np.isnan(copies)
-    roles = as_tensor(np.where(missing, SCORED, GIVEN).T, device, torch.uint8)
     with isolated(device):
         rule = Replay(
             network.warps, as_tensor(uniforms.reshape(-1, shape[2], 3).T, device), dtype
         )
-        rows = encode_rows(model.encoding, copies, device)[0]._replace(roles=roles)
+        rows = encode_rows(model.encoding, copies, device)[0].with_roles(
+            ~missing, GIVEN
+        )
         positions = _sweep(model, rows, rule, shape[1]).T.cpu().numpy()
         values = np.where(missing, model.encoding.decode(positions), copies)
         if isinstance(network, Clustered):
             return Candidates(values.reshape(shape), np.zeros(shape[:2]))
         rows = encode_rows(model.encoding, values, device)[0]
         joint = network.terms(rows, dtype).double().sum(0)
-        proposal = network.terms(rows._replace(roles=roles), dtype).double().sum(0)
+        proposal = (
+            network.terms(rows.with_roles(~missing, GIVEN), dtype).double().sum(0)
+        )
     return Candidates(
         values.reshape(shape), (joint - proposal).cpu().numpy().reshape(shape[:2])
     )

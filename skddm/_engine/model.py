@@ -253,15 +253,9 @@ class TableModel:
                 if given is not None:
                     known = np.broadcast_to(given, values.shape)[part]
                     rows = encode_rows(self.encoding, known, model.device)[0]
-                    roles = np.where(np.isnan(known), SCORED, GIVEN)
-                    rows = rows._replace(
-                        roles=as_tensor(roles.T, model.device, torch.uint8)
-                    )
+                    rows = rows.with_roles(~np.isnan(known), GIVEN)
                 elif patterned and absent is not None:
-                    roles = np.where(absent[part], ABSENT, SCORED)
-                    rows = rows._replace(
-                        roles=as_tensor(roles.T, model.device, torch.uint8)
-                    )
+                    rows = rows.with_roles(absent[part], ABSENT)
                 rows = self._in_class(rows, None if labels is None else labels[part])
                 out[:] = self.encoding.decode(fill(rows, part).T.cpu().numpy())
                 if given is not None:

@@ -1,5 +1,6 @@
 """Distances to the nearest training rows: a density seen at coarser scales."""
 
+from collections.abc import Iterator
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -12,6 +13,8 @@ _BLOCK_CELLS = 2**17
 _FARTHEST = 1e100
 # In standard deviations: no finer detail counts.
 _RESOLUTION = 1e-3
+# And what is added to the spread of the neighbours in a column.
+_LEAST_SPREAD = 0.15
 
 
 class Neighbours(NamedTuple):
@@ -47,23 +50,42 @@ class Neighbours(NamedTuple):
         """
         if not len(self.columns):
             return np.empty((len(values), 0))
+        distances = np.concatenate(
+            [self._mean_nearest(*block) for block in self._blocks(values)]
+        )
+        return np.log(distances / np.sqrt(len(self.columns)) + _RESOLUTION)
+
+    def misfits(self, values: np.ndarray) -> np.ndarray:
+        """Return how far each cell lies from those of many neighbours, in nats.
+
+        It is the loss under a Student-t, less a typical one; -inf in other columns.
+        """
+        result, parts = np.full(values.shape, -np.inf), []
+        for x, squares in self._blocks(values):
+            nearest = squares.argpartition(self._many - 1)[:, : self._many]
+            low, middle, high = np.quantile(self.points[nearest], [0.16, 0.5, 0.84], 1)
+            parts.append((x - middle) / ((high - low) / 2 + _LEAST_SPREAD))
+        result[:, self.columns] = 2 * np.log1p(np.concatenate(parts) ** 2 / 3) - 1
+        return result
+
+    @property
+    def _many(self) -> int:
+        return min(max(_COUNTS), max(1, len(self.points) // 4))
+
+    def _blocks(self, values: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield standardised rows, and their squared distances less their squares."""
         with np.errstate(over="ignore"):
             x = (values[:, self.columns] - self.centre) / self.scale
         x = np.c_[x.clip(-_FARTHEST, _FARTHEST), np.ones(len(x))]
         targets = np.c_[-2 * self.points, np.square(self.points).sum(1)].T
-        parts = spans(len(x), max(16, _BLOCK_CELLS // len(self.points)))
-        distances = np.concatenate([_mean_nearest(x[part], targets) for part in parts])
-        return np.log(distances / np.sqrt(len(self.columns)) + _RESOLUTION)
+        for part in spans(len(x), max(16, _BLOCK_CELLS // len(self.points))):
+            yield x[part, :-1], x[part] @ targets
 
-
-def _mean_nearest(x: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """``x @ targets`` gives the squared distances, less each row's own square."""
-    own = np.square(x[:, :-1]).sum(1, keepdims=True)
-    squares = x @ targets
-    # The tolerance admits a float32 copy of a training row.
-    np.putmask(squares, squares <= 1e-11 * (1 + own) - own, np.inf)
-    most = min(max(_COUNTS), max(1, squares.shape[1] // 4))
-    squares.partition(most - 1)
-    nearest = np.sqrt(np.sort(squares[:, :most]) + own)
-    nearest[np.isinf(nearest)] = 0
-    return np.column_stack([nearest[:, :count].mean(1) for count in _COUNTS])
+    def _mean_nearest(self, x: np.ndarray, squares: np.ndarray) -> np.ndarray:
+        own = np.square(x).sum(1, keepdims=True)
+        # The tolerance admits a float32 copy of a training row.
+        np.putmask(squares, squares <= 1e-11 * (1 + own) - own, np.inf)
+        squares.partition(self._many - 1)
+        nearest = np.sqrt(np.sort(squares[:, : self._many]) + own)
+        nearest[np.isinf(nearest)] = 0
+        return np.column_stack([nearest[:, :count].mean(1) for count in _COUNTS])

@@ -63,7 +63,11 @@ class Oddness:
         return self._judge(values, Rarity.p_values)
 
     def surprise(self, values: np.ndarray, dtype: torch.dtype) -> np.ndarray:
-        """Return how far each cell, given the rest, scores below a typical one."""
+        """Return how far each cell, given the rest, scores below a typical one.
+
+        A model learns even wrong cells of its training rows, so a cell far from
+        those of the row's neighbours is surprising too.
+        """
         if self._typical is None:
             # They share the first chunk's passes, each of which has a fixed cost.
             count = int(np.clip(_TYPICAL_CELLS // values.shape[1], 40, _TYPICAL_ROWS))
@@ -74,7 +78,12 @@ class Oddness:
             self._typical = np.median(usual, axis=0)
         else:
             scores = self._given_the_rest(values, dtype)
-        return np.where(np.isnan(values), np.nan, self._typical - scores)
+
+        def misfits(missing: np.ndarray, rows: np.ndarray) -> np.ndarray:
+            return self.neighbours.within(~missing, None).misfits(values[rows])
+
+        surprise = np.maximum(self._typical - scores, by_pattern(values, misfits))
+        return np.where(np.isnan(values), np.nan, surprise)
 
     def _given_the_rest(self, values: np.ndarray, dtype: torch.dtype) -> np.ndarray:
         scores, columns = self._shifts(values), np.arange(values.shape[1])

@@ -1,12 +1,13 @@
 """The fit of one density to rows without classes."""
 
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any, ClassVar, Self
 
 from sklearn.utils.validation import check_is_fitted
 
 from .base import BaseDDM
-from .checks import COUNT, Range
+from .checks import Range
 from .clusters import train_or_cluster
 from .model import TableModel
 from .problem import Problem
@@ -18,7 +19,10 @@ class UnlabelledDDM(BaseDDM):
 
     max_clusters: int = 32
 
-    _ranges: ClassVar[dict[str, Range]] = {**BaseDDM._ranges, "max_clusters": COUNT}
+    _ranges: ClassVar[dict[str, Range]] = {
+        **BaseDDM._ranges,
+        "max_clusters": Range(Integral, 0),
+    }
 
     def fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, X_val: Any = None
@@ -50,7 +54,7 @@ class UnlabelledDDM(BaseDDM):
     @property
     def n_clusters_(self) -> int:
         check_is_fitted(self)
-        return getattr(self._model.bijection, "n_clusters", 1)
+        return getattr(self._model.bijection, "n_clusters", 0)
 
     def _learn(self, problem: Problem, start: TableModel) -> None:
         self._keep(problem, *train_or_cluster(problem, start, self.max_clusters))

@@ -13,7 +13,7 @@ from skddm._core.network import MaskedNetwork
 def fitted(rng):
     X = rng.normal(size=(500, 3))
     X[:, 1:] += np.c_[X[:, 0] ** 2, np.sin(2 * X[:, 1])] * 2
-    return X, DDMDensity(max_clusters=1, device="cpu", random_state=0).fit(X)
+    return X, DDMDensity(max_clusters=0, device="cpu", random_state=0).fit(X)
 
 
 def test_the_log_determinant_is_autograds(rng):
