@@ -213,3 +213,13 @@ def test_an_extreme_value_may_hold_nearly_all_the_weight(rng):
     X = np.r_[np.full(30, 1e12), rng.normal(size=60)][:, None]
     model = DDMDensity(random_state=0).fit(X, sample_weight=np.r_[1e4, np.ones(89)])
     assert np.isfinite(model.score_samples(X)).all()
+
+
+def test_a_row_just_below_the_range_of_a_positive_column_keeps_its_relations(rng):
+    x = 5 + rng.normal(size=500)
+    X = np.c_[x, x - 5 + rng.normal(size=500) / 100]
+    model = DDMDensity(random_state=0).fit(X)
+    below = x.min() - 0.3
+    truth = stats.norm.logpdf(below, 5) + stats.norm.logpdf(0, scale=0.01)
+    assert model.columns_[0]["bounds"][0] == 0
+    assert model.score([[below, below - 5]]) > truth - 2

@@ -180,6 +180,9 @@ def _side(
             knee = reading.seen[side]
         if ties.atoms and sign * ties.atoms[-side] >= sign * knee - reach:
             knee, reach = ties.atoms[-side], float(reaches[-side])
+        elif ties.lattice is None and (halfway := knee / 2 + end / 2) != end:
+            # Fresh rows just past the training range keep linear relations.
+            knee = halfway
         if ties.lattice is not None:
             end = knee
         inside = end if end == knee else _just_inside(end, knee, field.precision)
