@@ -12,7 +12,7 @@ from sklearn.datasets import make_blobs
 from sklearn.mixture import GaussianMixture
 
 from skddm import DDMDensity
-from skddm._engine.partition import Partition
+from skddm._engine.partition import Partition, find_partition, with_one_less
 
 CENTRES = 4 * np.random.default_rng(1).normal(size=(4, 5))
 ROOTS = np.random.default_rng(2).normal(size=(4, 5, 5)) / 2
@@ -139,6 +139,16 @@ def test_copied_and_constant_columns_do_not_hide_clusters(rng):
     model = DDMDensity(random_state=0).fit(X[:600])
     marginal = model.score(X[600:] * [1, 1, 1, 1, 1, np.nan, np.nan])
     assert truth(X[600:], [0, 1, 2, 3, 4]).mean() - marginal < 0.3
+
+
+def test_merging_joins_the_halves_of_a_split_cluster(rng):
+    X = blobs(rng, 1000)
+    split, score = find_partition(X, 5, seed=0)
+    merged, better = with_one_less(split, X)
+    nearest = np.linalg.norm(merged.means[:, None] - CENTRES, axis=2).min(0)
+    assert len(merged.means) == 4
+    assert nearest.max() < 0.4
+    assert better > score
 
 
 def test_a_partition_scores_a_row_as_a_refit_without_it_would(rng):

@@ -28,7 +28,7 @@ from .held_out import resample
 from .history import History
 from .model import TableModel, encode_rows
 from .orders import log_mean
-from .partition import Partition, find_partition
+from .partition import Partition, find_partition, with_one_less
 from .problem import Problem
 
 _SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
@@ -198,19 +198,29 @@ def _responsibilities(
     if not len(free):
         return None
     sample, points = sample[:, free], points[:, free]
-    fits: list[Partition] = []
-    scores: list[float] = []
-    for size in (size for size in _SIZES if size <= most):
-        late = deadline is not None and time.time() > deadline
-        if late or (scores and np.argmax(scores) < len(scores) - 2):
-            break
-        fit, left_out = find_partition(sample, size, seed)
-        fits.append(fit)
+
+    def late() -> bool:
+        return deadline is not None and time.time() > deadline
+
+    def judge(fit: Partition, left_out: float) -> tuple[Partition, float]:
         # Left-out rows steady the judged ones, but alone they favour many clusters.
-        scores.append(fit.assign(points[judged])[1] + left_out / 2)
+        return fit, fit.assign(points[judged])[1] + left_out / 2
+
+    fits: list[tuple[Partition, float]] = []
+    for size in (size for size in _SIZES if size <= most):
+        if late() or (fits and np.argmax([score for _, score in fits]) < len(fits) - 2):
+            break
+        fits.append(judge(*find_partition(sample, size, seed)))
     if not fits:
         return None
-    shares = fits[np.argmax(scores)].assign(points)[0].T
+    best, score = max(fits, key=lambda fit: fit[1])
+    # k-means often finds every cluster only with some to spare, which split others.
+    while len(best.means) > 2 and not late():
+        fewer, its_score = judge(*with_one_less(best, sample))
+        if its_score < score:
+            break
+        best, score = fewer, its_score
+    shares = best.assign(points)[0].T
     # A lone row is no cluster: left out, it would leave nothing.
     shares = shares[:, shares[: problem.shape.n_rows].sum(0) > 1.5] + 1e-12
     return shares / shares.sum(1, keepdims=True)

@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from sklearn.cluster import KMeans
+from sklearn.metrics.pairwise import cosine_similarity
 
 # The candidate weights of the pooled covariance, in rows. The first wins a tie.
 _PSEUDO_ROWS = 4.0 ** np.arange(5, -5, -1)
@@ -98,7 +99,20 @@ def find_partition(
 ) -> tuple[Partition, float]:
     """Run EM from k-means; return the result and its score of left-out points."""
     start = KMeans(n_clusters, n_init=1, max_iter=10, random_state=seed).fit(points)
-    shares, score = 1.0 * (start.labels_ == np.c_[:n_clusters]), -np.inf
+    return _climb(points, 1.0 * (start.labels_ == np.c_[:n_clusters]))
+
+
+def with_one_less(partition: Partition, points: np.ndarray) -> tuple[Partition, float]:
+    """Run EM once the two clusters that overlap most are merged."""
+    shares = partition.assign(points)[0]
+    overlaps = np.triu(cosine_similarity(shares), 1) - np.tri(len(shares))
+    kept, merged = np.unravel_index(overlaps.argmax(), overlaps.shape)
+    shares[kept] += shares[merged]
+    return _climb(points, np.delete(shares, merged, axis=0))
+
+
+def _climb(points: np.ndarray, shares: np.ndarray) -> tuple[Partition, float]:
+    score = -np.inf
     for _ in range(_MAX_STEPS):
         # Leaving out one of two rows would leave no spread.
         shares = shares[shares.sum(1) > 2]
