@@ -144,11 +144,11 @@ def test_copied_and_constant_columns_do_not_hide_clusters(rng):
 def test_merging_joins_the_halves_of_a_split_cluster(rng):
     X = blobs(rng, 1000)
     split, score = find_partition(X, 5, seed=0)
-    merged, better = with_one_less(split, X)
+    merged, after = with_one_less(split, X)
     nearest = np.linalg.norm(merged.means[:, None] - CENTRES, axis=2).min(0)
     assert len(merged.means) == 4
     assert nearest.max() < 0.4
-    assert better > score
+    assert after == pytest.approx(score, abs=0.02)
 
 
 def test_a_partition_scores_a_row_as_a_refit_without_it_would(rng):
