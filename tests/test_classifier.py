@@ -264,6 +264,16 @@ def test_a_lone_row_of_a_mixed_table_scores_as_in_a_batch(rng, width):
         assert_allclose(model.predict_joint_log_proba(X[rows]), batch[rows], rtol=1e-9)
 
 
+def test_a_batch_of_any_size_scores_alike(rng):
+    """The size decides whether orders share a pass, and whether it skips blocks."""
+    y = rng.integers(2, size=3000)
+    X = np.sin(rng.normal(size=(3000, 16)).cumsum(1) + y[:, None])
+    model = quick(n_members=1, width=128).fit(X[:600], y[:600])
+    whole = model.predict_joint_log_proba(X)
+    for size in 7, 8, 63, 64, 200, 400, 700:
+        assert_allclose(model.predict_joint_log_proba(X[:size]), whole[:size])
+
+
 def test_a_constant_column_moves_no_probability():
     X, y = gaussians(500)
     model = quick(max_iter=4).fit(np.insert(X, 1, 7, axis=1), y)

@@ -60,7 +60,8 @@ class MaskedNetwork:
             name: np.searchsorted(d, np.arange(n_columns + 2)).tolist()
             for name, d in degrees.items()
         }
-        self._cuts = sorted({n_columns * k // _BLOCKS for k in range(_BLOCKS + 1)})
+        #: The degrees at which a large product is cut; none keeps it whole.
+        self.cuts = sorted({n_columns * k // _BLOCKS for k in range(_BLOCKS + 1)})
 
     def part(self, name: str, degree: int) -> slice:
         """Locate the entries of one degree within a group."""
@@ -116,17 +117,13 @@ class MaskedNetwork:
                 weight, x = weight[:, rows, :known], x[..., :known, :]
                 return _affine(weight, x, None if bias is None else bias[:, rows])
             size = weight.shape[1] * weight.shape[2] * x.shape[-1]
-            if (
-                bias is None
-                or torch.is_grad_enabled()
-                or size < _LARGE_PRODUCT
-                or x.shape[-1] < _MANY_ROWS
-            ):
+            large = size >= _LARGE_PRODUCT and x.shape[-1] >= _MANY_ROWS
+            if bias is None or torch.is_grad_enabled() or not (large and self.cuts):
                 return _affine(weight, x, bias)
             # Blocks along the diagonal skip most of the masked half.
             result = bias.expand(-1, -1, x.shape[-1]).clone()
             x = x.expand(weight.shape[0], -1, -1)
-            for first, stop in itertools.pairwise(self._cuts):
+            for first, stop in itertools.pairwise(self.cuts):
                 rows, known = self._block(source, target, first, stop)
                 result[:, rows].baddbmm_(weight[:, rows, :known], x[:, :known])
             return result

@@ -59,6 +59,8 @@ class _Abreast(Reordered):
             first.settings | {"order": orders.ravel()}, arrays, first.device
         )
         self.is_direct, self.chunk_size = first.is_direct, first.chunk_size
+        # Each order's weights have their own masks, and none has the wide table's.
+        self.network.cuts = []
         self._count = len(models)
         starts = size * np.arange(self._count)[:, None]
         self._places = as_tensor((orders.argsort() + starts).ravel(), self.device)
