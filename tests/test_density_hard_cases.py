@@ -144,6 +144,8 @@ def test_a_saved_model_loads_mapped_in_a_new_process(X, model, tmp_path):
 
 
 def test_working_memory_is_that_of_a_chunk(model):
+    if model.device != "cpu":
+        pytest.skip("a GPU takes larger chunks")
     tracemalloc.start()
     draws = model.sample(400_000, random_state=0)
     scores = model.score_samples(draws)

@@ -98,7 +98,8 @@ def client():
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_dask_takes_restarts_searches_and_scoring(rng, client):
     X, quick = wave(rng, 200), {"max_iter": 2, "n_members": 1, "random_state": 0}
-    mixture = DDMMixture(n_components=2, n_init=2, n_jobs=2, **quick)
+    # A GPU would score all the rows in one chunk.
+    mixture = DDMMixture(n_components=2, n_init=2, n_jobs=2, device="cpu", **quick)
     search = GridSearchCV(DDMDensity(**quick), {"depth": [0, 1]}, cv=2, n_jobs=2)
     many = wave(rng, 5000)
 
