@@ -119,17 +119,16 @@ def _propose(
         rule = Replay(
             network.warps, as_tensor(uniforms.reshape(-1, shape[2], 3).T, device), dtype
         )
-        rows = encode_rows(model.encoding, copies, device)[0].with_roles(
-            ~missing, GIVEN
-        )
-        positions = _sweep(model, rows, rule, shape[1]).T.cpu().numpy()
+        query = encode_rows(model.encoding, copies, device)[0]
+        query = query.with_roles(~missing, GIVEN)
+        positions = _sweep(model, query, rule, shape[1]).T.cpu().numpy()
         values = np.where(missing, model.encoding.decode(positions), copies)
         if isinstance(network, Clustered):
             return Candidates(values.reshape(shape), np.zeros(shape[:2]))
         rows = encode_rows(model.encoding, values, device)[0]
         joint = network.terms(rows, dtype).double().sum(0)
         proposal = (
-            network.terms(rows.with_roles(~missing, GIVEN), dtype).double().sum(0)
+            network.terms(rows._replace(roles=query.roles), dtype).double().sum(0)
         )
     return Candidates(
         values.reshape(shape), (joint - proposal).cpu().numpy().reshape(shape[:2])
