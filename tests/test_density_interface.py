@@ -83,9 +83,10 @@ def test_a_parallel_search_gives_the_serial_scores(X):
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_n_jobs_changes_only_rounding(X, model):
-    # Training amplifies rounding, so a short fit tells it best from a real change.
+    # Training amplifies a GPU's rounding, so there only a short fit can tell.
+    short = {} if model.device == "cpu" else {"max_iter": 2}
     serial, parallel = (
-        clone(model).set_params(max_iter=2, n_jobs=n_jobs).fit(X) for n_jobs in (1, 2)
+        clone(model).set_params(n_jobs=n_jobs, **short).fit(X) for n_jobs in (1, 2)
     )
     many = np.tile(X, (20, 1))
     assert_allclose(parallel.score_samples(many), serial.score_samples(many), atol=0.02)
@@ -158,7 +159,8 @@ def test_an_interrupted_warm_start_keeps_the_model(X, model, monkeypatch):
 def test_a_model_saved_on_an_absent_gpu_loads_on_the_cpu(X, model):
     state, loaded = model.__getstate__(), DDMDensity()
     loaded.__setstate__(state | {"_model": state["_model"] | {"device": "cuda:99"}})
-    assert_allclose(loaded.score_samples(X), model.score_samples(X), atol=1e-12)
+    same = assert_array_equal if model.device == "cpu" else assert_allclose
+    same(loaded.score_samples(X), model.score_samples(X))
 
 
 def test_max_iter_warns_and_warm_start_goes_on(X):
