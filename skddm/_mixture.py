@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs
+from scipy.special import logsumexp
 from sklearn.base import DensityMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_consistent_length
@@ -17,8 +18,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from ._columns import as_table
 from ._core.data import spans
+from ._em.confidence import Beliefs
 from ._em.labels import UNLABELLED, codes_in, one_hot, read_labels
-from ._em.rounds import EM, Run, Settings, allowed, log_evidence
+from ._em.rounds import EM, Run, Settings
 from ._engine.checks import COUNT, WEIGHT, Range, weighted_mean
 from ._engine.joint import ConditionalDDM
 from ._engine.model import TableModel
@@ -67,11 +69,17 @@ class DDMMixture(DensityMixin, ConditionalDDM):
         foreign-class term from memorising rows.
     unlabelled_weight : float, default=1.0
         Weight of an unlabelled row against a labelled one, in (0, 1].
+    temperature : float or "auto", default="auto"
+        Softens `predict_proba`, and never changes `predict`; 1 is plain Bayes' rule.
+        With labels, ``"auto"`` makes the model expect about as many errors as the
+        start made on hidden labels; without, it is 1. ``warm_start`` keeps its value.
 
     Attributes
     ----------
     weights_ : ndarray of shape (n_components,)
         The probability of each component.
+    temperature_ : float
+        The temperature in use.
     component_labels_ : ndarray of shape (n_components,)
         The class of each component; without labels, its number.
     classes_ : ndarray of shape (n_classes,)
@@ -80,9 +88,9 @@ class DDMMixture(DensityMixin, ConditionalDDM):
         Each training row's label, or its prediction if it had none. Only after a
         fit with labels.
     objective_ : ndarray of shape (n_em_iter,)
-        `score` of the training rows after each round of EM, with unlabelled rows
-        weighted by `unlabelled_weight`. Early stopping, the anchor and the
-        foreign-class term mean that it need not rise.
+        `score` of the training rows at a temperature of 1 after each round of EM,
+        with unlabelled rows weighted by `unlabelled_weight`. Early stopping, the
+        anchor and the foreign-class term mean that it need not rise.
     n_em_iter_ : int
         Rounds of EM in the run that was kept.
     n_iter_ : int
@@ -118,6 +126,7 @@ class DDMMixture(DensityMixin, ConditionalDDM):
     foreign_weight: float | str = "auto"
     mask_fraction: float = 0.75
     unlabelled_weight: float = 1.0
+    temperature: float | str = "auto"
 
     _ranges: ClassVar[dict[str, Range]] = {
         **ConditionalDDM._ranges,
@@ -126,6 +135,7 @@ class DDMMixture(DensityMixin, ConditionalDDM):
         "anchor": Range(Real, 0, 1, "[]"),
         "foreign_weight": Range(Real, 0, options=("auto",)),
         "unlabelled_weight": Range(Real, 0, 1, "(]"),
+        "temperature": Range(Real, 0, ends="()", options=("auto",)),
     }
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -156,6 +166,10 @@ class DDMMixture(DensityMixin, ConditionalDDM):
             run = self._best_run(problem, previous, kept, owners)
             self._keep(problem, run.model, run.history)
             self._describe(run, classes, owners)
+            if self.temperature != "auto":
+                self.temperature_ = float(self.temperature)
+            elif previous is None:
+                self.temperature_ = run.temperature
             if len(classes):
                 self.transduction_ = self._transduce(X, problem, run)
             self._report(run)
@@ -225,7 +239,8 @@ class DDMMixture(DensityMixin, ConditionalDDM):
             self.classes_, self.component_labels_ = classes, classes[owners]
 
     def _transduce(self, X: Any, problem: Problem, run: Run) -> np.ndarray:
-        known = self.classes_[self._by_class(run.posterior).argmax(axis=1)]
+        shares = run.posterior @ one_hot(self._owners, len(self.classes_))
+        known = self.classes_[shares.argmax(axis=1)]
         if problem.source.rows is None:
             return known
         labels = self.predict(X)
@@ -254,8 +269,10 @@ class DDMMixture(DensityMixin, ConditionalDDM):
     def _priors(self) -> np.ndarray:
         return self.weights_
 
-    def _by_class(self, probabilities: np.ndarray) -> np.ndarray:
-        return probabilities @ one_hot(self._owners, self._owners.max() + 1)
+    def _log_probabilities(self, scores: np.ndarray) -> np.ndarray:
+        """Turn the components' log densities into the classes' log probabilities."""
+        beliefs = Beliefs.of(scores, self.weights_, self._owners)
+        return beliefs.softened(self.temperature_)
 
     def fit_predict(
         self, X: Any, y: Any = None, sample_weight: Any = None
@@ -279,7 +296,9 @@ class DDMMixture(DensityMixin, ConditionalDDM):
         return self.fit(X, y, sample_weight).predict(X)
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Return the probability of each class, or of each cluster, by Bayes' rule.
+        """Return the probability of each class, or of each cluster.
+
+        It is Bayes' rule, softened by `temperature_` as :doc:`/guide/mixtures` states.
 
         Parameters
         ----------
@@ -292,7 +311,7 @@ class DDMMixture(DensityMixin, ConditionalDDM):
             In the order of `classes_`; without labels, one column for each
             component.
         """
-        return self._by_class(np.exp(self._log_posterior(X)))
+        return np.exp(self._log_probabilities(self._class_scores(X)))
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the most probable class or cluster.
@@ -313,6 +332,8 @@ class DDMMixture(DensityMixin, ConditionalDDM):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return the mean of log p(x, y) over labelled rows and log p(x) over others.
 
+        log p(x, y) is `score_samples` plus the logarithm of `predict_proba`.
+
         Parameters
         ----------
         X : frame or array-like of shape (n_samples, n_features)
@@ -327,12 +348,13 @@ class DDMMixture(DensityMixin, ConditionalDDM):
         score : float
             In nats for each row.
         """
-        joint = self._log_joint(X)
-        codes = np.full(len(joint), UNLABELLED)
+        by_component = self._class_scores(X)
+        scores = logsumexp(by_component + self._log_priors(), axis=1)
         if y is not None and hasattr(self, "classes_"):
             codes = codes_in(y, self.classes_)
-            check_consistent_length(joint, codes)
-        scores = log_evidence(joint, allowed(codes, self._owners))
+            check_consistent_length(scores, codes)
+            rows = np.flatnonzero(codes != UNLABELLED)
+            scores[rows] += self._log_probabilities(by_component)[rows, codes[rows]]
         return weighted_mean(scores, sample_weight)
 
     def sample(

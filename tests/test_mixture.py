@@ -11,11 +11,11 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.integrate import trapezoid
-from scipy.special import logsumexp, softmax
+from scipy.special import expit, logsumexp, softmax
 from scipy.stats import norm
 from sklearn.datasets import make_blobs, make_circles, make_moons
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
-from sklearn.metrics import adjusted_rand_score
+from sklearn.metrics import adjusted_rand_score, log_loss
 from sklearn.utils.estimator_checks import (
     check_dataframe_column_names_consistency,
     parametrize_with_checks,
@@ -23,6 +23,7 @@ from sklearn.utils.estimator_checks import (
 
 from skddm import DDMMixture
 from skddm._em import start
+from skddm._em.confidence import Beliefs
 from skddm._em.graph import Graph
 from skddm._em.labelling import guess_classes
 from skddm._em.views import make_views
@@ -136,9 +137,9 @@ def test_many_labels_find_the_one_learner_that_suits(rng):
     y, turn = np.arange(3000) % 2, np.sqrt(rng.uniform(9, 900, 3000))
     arms = turn * np.exp(1j * (turn + np.pi * y))
     X = np.c_[arms.real, arms.imag] + rng.normal(scale=0.35, size=(3000, 2))
-    guesses, doubt = guess_classes(make_views(X, np.zeros(2, int)), few(y, 150), 2, rng)
-    assert np.mean(guesses.argmax(axis=1) == y) > 0.98
-    assert doubt < 0.1
+    guesses = guess_classes(make_views(X, np.zeros(2, int)), few(y, 150), 2, rng)
+    assert np.mean(guesses.shares.argmax(axis=1) == y) > 0.98
+    assert guesses.doubt < 0.1
 
 
 def test_a_model_of_the_labelled_rows_amends_a_doubtful_vote(rng):
@@ -204,6 +205,69 @@ def test_probabilities_sum_to_one_far_out_and_are_the_weights_without_cells(mode
     assert_allclose(probabilities[2], model.weights_)
 
 
+def noisy(n_rows, seed, shift=1.6):
+    """Draw two classes that differ in one of 12 columns, and their true log odds."""
+    random = np.random.default_rng(seed)
+    y, X = random.integers(2, size=n_rows), random.normal(size=(n_rows, 12))
+    X[:, 0] += shift * (y - 0.5)
+    return X, y, shift * X[:, 0]
+
+
+@pytest.mark.parametrize(("n_rows", "count"), [(600, 20), (600, 100), (40, 40)])
+def test_probabilities_expect_about_the_errors_that_are_made(n_rows, count):
+    (X, y, _), (fresh, truth, _) = noisy(n_rows, 0), noisy(3000, 1)
+    softened, plain = (
+        DDMMixture(n_members=1, temperature=temperature, random_state=0)
+        .fit(X, few(y, count))
+        .predict_proba(fresh)
+        for temperature in ("auto", 1)
+    )
+    assert_array_equal(softened.argmax(axis=1), plain.argmax(axis=1))
+    error = np.mean(softened.argmax(axis=1) != truth)
+    assert 1 - softened.max(axis=1).mean() == pytest.approx(error, abs=0.1)
+    assert log_loss(truth, softened) < min(log_loss(truth, plain), np.log(2))
+
+
+@pytest.mark.parametrize("foreign_weight", ["auto", 0])
+def test_with_many_labels_probabilities_match_the_truth(foreign_weight):
+    (X, y, _), (fresh, _, odds) = noisy(3000, 0), noisy(1000, 1)
+    model = DDMMixture(n_members=1, foreign_weight=foreign_weight, random_state=0)
+    probabilities = model.fit(X, y).predict_proba(fresh)
+    assert np.abs(probabilities[:, 1] - expit(odds)).mean() < 0.1
+
+
+@pytest.mark.parametrize("count", [1, 5])
+def test_classes_with_a_clean_gap_stay_certain(count):
+    X, y = blobs(100, 100)
+    assert quick().fit(X, few(y, count)).predict_proba(X)[range(200), y].min() > 0.99
+
+
+def test_softening_sums_components_and_spares_rows_that_say_little():
+    scores = np.log([[1, 1, 1], [1e-30, 1e-30, 1]])
+    beliefs = Beliefs.of(scores, np.array([0.5, 0.4, 0.1]), np.array([0, 0, 1]))
+    assert_allclose(np.exp(beliefs.softened(1)), [[0.9, 0.1], [9e-30, 1]])
+    silent, loud = beliefs.softened(10)
+    assert_allclose(np.exp(silent), [0.9, 0.1])
+    kept = np.log(9) / np.log(9e30)
+    assert loud[0] - loud[1] == pytest.approx(np.log(9e-30) * (kept + (1 - kept) / 10))
+
+
+def test_the_temperature_meets_an_error_rate_and_never_sharpens():
+    beliefs = Beliefs.of(np.array([[6.0, 0], [0, 1]]), np.full(2, 0.5), np.arange(2))
+    first = np.array([1.0, 0])
+    assert beliefs.temperature_for(expit(-2), first) == pytest.approx(3, rel=1e-4)
+    assert beliefs.temperature_for(0.0, first) == 1
+    assert 100 < beliefs.temperature_for(0.5, first) < np.inf
+
+
+def test_warm_start_keeps_the_temperature():
+    X, y, _ = noisy(200, 0)
+    model = quick(warm_start=True).fit(X, labels := few(y, 10))
+    first = model.temperature_
+    assert model.fit(X, labels).temperature_ == first > 1
+    assert model.set_params(temperature=2).fit(X, labels).temperature_ == 2
+
+
 def test_transduction_keeps_given_labels_and_predicts_the_rest():
     X, y = blobs(100, 100)
     labels = few(y, 10)
@@ -252,6 +316,8 @@ def test_bad_labels_are_explained(y, message):
         ("anchor", 1.1),
         ("foreign_weight", np.nan),
         ("unlabelled_weight", 0),
+        ("temperature", 0),
+        ("temperature", "hot"),
     ],
 )
 def test_bad_parameters_are_named(name, value):
@@ -302,7 +368,8 @@ def test_plain_em_climbs_and_warns_when_it_is_cut_short():
     X, y = overlapping(600)
     plain = quick(anchor=0, foreign_weight=0, tol=0, max_em_iter=3, max_iter=8)
     with pytest.warns(ConvergenceWarning, match="max_em_iter=3"):
-        plain.set_params(validation_fraction=0).fit(X, labels := few(y, 3))
+        plain.set_params(validation_fraction=0, temperature=1)
+        plain.fit(X, labels := few(y, 3))
     assert plain.n_em_iter_ == 3 and not plain.converged_
     assert plain.objective_[-1] == pytest.approx(plain.score(X, labels))
     assert plain.objective_[-1] > plain.objective_[0]

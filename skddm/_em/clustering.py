@@ -48,17 +48,21 @@ class Cut:
         self._graph = Graph.of(points, 15, valleys=True)
         self.parts = k_means(self._graph.embed(n_parts, random), n_parts, random)
 
-    def overrules(self, scores: np.ndarray) -> bool:
-        """Tell whether the parts have clean gaps, which a rival's scores ignore."""
+    def is_clean(self) -> bool:
+        """Tell whether gaps, which hardly any link crosses, lie between the parts."""
         graph, sizes = self._graph, self.parts.sum(axis=0)
-        rival = one_hot(scores.argmax(axis=1), len(sizes))
         return bool(
             # On a line, or with spare islands, many partitions cut next to nothing.
             not self._on_line
             and graph.islands()[0] <= len(sizes)
             and sizes.min() >= _POCKET * sizes.mean()
-            and graph.cut(self.parts) < min(_CLEAN_CUT, graph.cut(rival) / 2)
+            and graph.cut(self.parts) < _CLEAN_CUT
         )
+
+    def overrules(self, scores: np.ndarray) -> bool:
+        """Tell whether the parts have clean gaps, which a rival's scores ignore."""
+        graph, rival = self._graph, one_hot(scores.argmax(axis=1), scores.shape[1])
+        return self.is_clean() and graph.cut(self.parts) < graph.cut(rival) / 2
 
 
 def divide_classes(

@@ -57,25 +57,47 @@ class _Ballot(NamedTuple):
     reliance: float
 
 
+class Guesses(NamedTuple):
+    """The outcome of the vote.
+
+    Attributes
+    ----------
+    shares : ndarray of shape (rows, classes)
+    doubt : float
+        How far the guesses of hidden labels fall short, from 0 to 1 for chance.
+    error : float
+        The share of the guesses that is expected to be wrong.
+    """
+
+    shares: np.ndarray
+    doubt: float
+    error: float
+
+
 def guess_classes(
     views: Views, codes: np.ndarray, n_classes: int, random: np.random.Generator
-) -> tuple[np.ndarray, float]:
-    """Return each row's probability of each class, and a doubt from 0 to 1.
+) -> Guesses:
+    """Guess each row's class by the vote.
 
-    The doubt is how far the guesses of hidden labels fall short. But a handful of
-    labels cannot weigh the learners, so where clean gaps part the rows just as the
-    labels do, the gaps decide.
+    But a handful of labels cannot weigh the learners, so where clean gaps part the
+    rows just as the labels do, the gaps decide.
     """
     trials, known = _Trials(codes, n_classes), one_hot(codes, n_classes)
     vote = _vote(views, trials, random)
-    guesses, doubt = vote[0], 1 - max(trials.correlation(vote), 0.0)
+    shares, doubt = vote[0], 1 - max(trials.correlation(vote), 0.0)
+    # One more label of middling doubt keeps a few lucky guesses from being certain.
+    error = (
+        (1 - 1 / n_classes) * (trials.n_tested * doubt + 0.5) / (trials.n_tested + 1)
+    )
     if known.sum() < _MANY_LABELS:
         cut = Cut(views.standard, n_classes, random)
         meets = cut.parts.T @ known > 0
-        matched = meets.sum() == n_classes and meets.any(axis=1).all()
-        if matched and cut.overrules(guesses):
-            guesses, doubt = cut.parts @ meets, 0.0
-    return np.where(known.any(axis=1, keepdims=True), known, guesses), doubt
+        if meets.sum() == n_classes and meets.any(axis=1).all() and cut.is_clean():
+            error = 0.0
+            if cut.overrules(shares):
+                shares, doubt = cut.parts @ meets, 0.0
+    shares = np.where(known.any(axis=1, keepdims=True), known, shares)
+    return Guesses(shares, doubt, error)
 
 
 def amend(

@@ -17,6 +17,7 @@ from .._engine.joint import log_posterior
 from .._engine.model import TableModel
 from .._engine.problem import Problem
 from .._engine.temperature import training_temperature
+from .confidence import Beliefs
 from .labels import UNLABELLED
 from .start import first_responsibilities
 
@@ -29,6 +30,10 @@ _STEP_TIME, _PILOT_TIME = 0.75, 0.3
 _SCORING_TIME = 0.5
 # Scoring is timed on this many rows x components.
 _PROBE = 2000
+# The temperature is found on about this many.
+_CALIBRATED_SCORES = 100_000
+# With this many labels for each class, their densities need twice the temperature.
+_FEW_PER_CLASS = 8
 
 _Rows = np.ndarray | slice
 _ALL = slice(None)
@@ -55,14 +60,16 @@ class Run(NamedTuple):
     posterior: np.ndarray
     #: What runs are compared by.
     merit: float
+    #: What calibrates the probabilities of the classes.
+    temperature: float
 
 
-def allowed(codes: np.ndarray, owners: np.ndarray) -> np.ndarray:
+def _allowed(codes: np.ndarray, owners: np.ndarray) -> np.ndarray:
     """Mark the components that each row may belong to, as (rows, components)."""
     return (codes[:, None] == owners) | (codes[:, None] == UNLABELLED)
 
 
-def log_evidence(joint: np.ndarray, possible: np.ndarray) -> np.ndarray:
+def _log_evidence(joint: np.ndarray, possible: np.ndarray) -> np.ndarray:
     """Return log p(x, y) for a labelled row, and log p(x) for another."""
     return logsumexp(np.where(possible, joint, -np.inf), axis=1)
 
@@ -81,11 +88,12 @@ class EM:
     time_share: float
 
     def __post_init__(self) -> None:
-        self._allowed = allowed(self.codes, self.owners)
+        self._allowed = _allowed(self.codes, self.owners)
         self._labelled = self.codes != UNLABELLED
         factors = np.where(self._labelled, 1.0, self.settings.unlabelled_weight)
         self._factors = factors / np.average(factors, weights=self.problem.data.weights)
         self._row_weights = self._factors * self.problem.data.weights
+        self._start_error = 0.0
 
     def run(self, previous: tuple[TableModel, np.ndarray] | None = None) -> Run:
         """Start afresh, or from a fitted model and its components' weights."""
@@ -100,7 +108,7 @@ class EM:
             # A row that there is no time to score keeps its responsibilities.
             scores, posterior = self._scores(model, rows), shares.copy()
             posterior[rows] = self._posterior(scores, weights, rows)
-            evidence = log_evidence(scores + np.log(weights), self._allowed[rows])
+            evidence = _log_evidence(scores + np.log(weights), self._allowed[rows])
             objective.append(self._mean(evidence, rows))
             histories.append(history)
             before, shares = shares, posterior + settings.anchor * (start - posterior)
@@ -110,8 +118,35 @@ class EM:
                 break
         history, merit = _joined(histories), self._merit(model, evidence, rows)
         return Run(
-            model, weights, np.array(objective), history, settled, posterior, merit
+            model,
+            weights,
+            np.array(objective),
+            history,
+            settled,
+            posterior,
+            merit,
+            self._temperature(scores, weights, rows),
         )
+
+    def _temperature(
+        self, scores: np.ndarray, weights: np.ndarray, rows: _Rows
+    ) -> float:
+        """Blend what given and guessed labels call for, by their shares of the rows.
+
+        Given labels are learned with the margin of the foreign-class term. Guessed
+        ones teach the model the errors of the start, and it is sure of those too.
+        """
+        if not self._labelled.any():
+            return 1.0
+        some = slice(None, None, 1 + scores.size // _CALIBRATED_SCORES)
+        beliefs = Beliefs.of(scores[some], weights, self.owners)
+        row_weights = self.problem.data.weights[rows][some]
+        matched = beliefs.temperature_for(self._start_error, row_weights)
+        per_class = self._labelled.sum() / len(beliefs.prior)
+        given = 1 + _FEW_PER_CLASS / per_class
+        if self.settings.foreign_weight:
+            given *= training_temperature(self.problem.shape.n_columns)
+        return matched * (given / matched) ** self._mean(self._labelled, _ALL)
 
     def _merit(self, model: TableModel, evidence: np.ndarray, rows: _Rows) -> float:
         """Return the objective; under ``max_time``, on rows that every run scores."""
@@ -123,7 +158,7 @@ class EM:
 
     def _begin(self) -> tuple[TableModel, np.ndarray, TrainingSet]:
         problem = self.problem
-        shares = first_responsibilities(
+        shares, self._start_error = first_responsibilities(
             problem, self.codes, self.owners, self._pilot, self._seconds_left()
         )
         shares = shares.clip(min=1e-12) * self._allowed

@@ -38,8 +38,8 @@ def first_responsibilities(
     owners: np.ndarray,
     pilot: Callable[[np.ndarray], np.ndarray | None],
     seconds: float,
-) -> np.ndarray:
-    """Return each row's share in each component.
+) -> tuple[np.ndarray, float]:
+    """Return each row's share in each component, and the guessed classes' error rate.
 
     ``codes`` are the rows' classes and ``owners`` the components'; without labels
     each component is a class. ``pilot`` gives some rows' log posterior by a deep
@@ -47,10 +47,10 @@ def first_responsibilities(
     """
     n_classes, random, free = owners.max() + 1, problem.random, codes == UNLABELLED
     if len(owners) == 1:
-        return np.ones((len(codes), 1))
+        return np.ones((len(codes), 1)), 0.0
     classes, n_labels = one_hot(codes, n_classes), np.count_nonzero(~free)
     if not free.any() and n_classes == len(owners):
-        return classes
+        return classes, 0.0
     if len(owners) > _MAX_COMPONENTS:
         raise ValueError(
             f"DDMMixture finds at most {_MAX_COMPONENTS} components or classes among "
@@ -60,11 +60,11 @@ def first_responsibilities(
     rows = _sample(codes, problem.data.weights, size, random)
     values = problem.source.values(rows)
     views = make_views(values, problem.source.schema.n_categories)
-    shares = classes[rows]
+    shares, error = classes[rows], 0.0
     if free.all():
         shares = guess_clusters(views, n_classes, random)
     elif free.any():
-        shares, doubt = guess_classes(views, codes[rows], n_classes, random)
+        shares, doubt, error = guess_classes(views, codes[rows], n_classes, random)
         per_class = n_labels / n_classes
         wanted = doubt >= _LEAST_DOUBT and per_class >= _LEAST_LABELS_PER_CLASS
         if wanted and (opinion := pilot(rows)) is not None:
@@ -74,7 +74,7 @@ def first_responsibilities(
     pieces = _extend(problem, rows, values, pieces) + 1e-12
     guesses = pieces @ one_hot(owners, n_classes)
     classes[free] = guesses[free]
-    return pieces * (classes / guesses)[:, owners]
+    return pieces * (classes / guesses)[:, owners], error
 
 
 def _sample_size(

@@ -31,9 +31,6 @@ class ConditionalDDM(BaseDDM):
     def _log_joint(self, X: Any) -> np.ndarray:
         return self._class_scores(X) + self._log_priors()
 
-    def _log_posterior(self, X: Any) -> np.ndarray:
-        return log_posterior(self._class_scores(X), self._log_priors())
-
     def score_samples(self, X: Any) -> np.ndarray:
         """Return the log density of each row's observed cells, over all classes.
 
