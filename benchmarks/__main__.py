@@ -17,6 +17,7 @@ TASKS = (
     "generalisation",
     "classification",
     "semi",
+    "semi_draws",
     "clustering",
     "outliers",
     "imputation",

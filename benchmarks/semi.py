@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import pandas as pd
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
 from sklearn.semi_supervised import LabelSpreading, SelfTrainingClassifier
 from sklearn.svm import SVC
 
@@ -21,8 +23,12 @@ LABELLED_ONLY = "labelled_only_skddm"
 
 
 def measure(run: Run, name: str, method: str) -> Row:
+    """Measure one model on the labels that a set comes with."""
+    return measure_split(run.load("classification", name), method)
+
+
+def measure_split(data: dict[str, np.ndarray], method: str) -> Row:
     """Fit one model to the few labels, with or without the unlabelled rows."""
-    data = run.load("classification", name)
     X, y, test = data["X_train"], data["y_few"], data["X_test"]
     if method in PEERS:
         # The scaling needs no labels, so every peer learns it from all the rows.
@@ -33,7 +39,11 @@ def measure(run: Run, name: str, method: str) -> Row:
     if method.startswith("labelled_only"):
         X, y = X[y != -1], y[y != -1]
     split = data | {"X_train": X, "y_train": y, "X_test": test}
-    return classifier_measures(model, split)
+    row = classifier_measures(model, split)
+    if hasattr(model, "predict_proba"):
+        probabilities = model.predict_proba(test)
+        row["log_loss"] = log_loss(data["y_test"], probabilities, labels=model.classes_)
+    return row
 
 
 def summarise(table: pd.DataFrame) -> Iterator[Figure]:
