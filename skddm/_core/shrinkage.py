@@ -10,6 +10,9 @@ from .gaussian import Gaussians, inverse_factor, leave_out
 
 _RIDGES = (1e-9, 1e-6, 1e-4, 1e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0, 3.0, 30.0)
 _POOLED_SHARES = (1e-6, 1e-4, 1e-3, 0.01, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0)
+# A column that is an exact function of others gets this variance in every class.
+# Left to shrinkage, it would favour the largest class, or vanish in rounding.
+_LEAST_BLUR = 1e-8
 # From this ridge down, a smaller one is tried only while the last one gained.
 _SLIGHT = 0.01
 # Ridges are tried together while their tensors hold at most this many values.
@@ -28,7 +31,7 @@ def fit_gaussians(
     weights = memberships.sum(0)
     if roles is not None:
         x = fill_gaps(x, roles, weights)
-    blur = _blur(x, half, weights)
+    blur = _blur(x, half, memberships)
     totals = memberships.sum(1).clamp(min=1e-12)
     means = (x @ (memberships.T / totals)).permute(2, 0, 1)[..., None].contiguous()
     used = [(share > 1e-3 * weights).nonzero()[:, 0] for share in memberships]
@@ -51,18 +54,20 @@ def fit_gaussians(
     return Gaussians(means, totals, *fits)
 
 
-def _blur(x: Tensor, half: Tensor | None, weights: Tensor) -> Tensor:
+def _blur(x: Tensor, half: Tensor | None, memberships: Tensor) -> Tensor:
     """A tied cell is known only to its interval, which bounds a useful sharpness."""
+    least, weights = _LEAST_BLUR * (len(memberships) > 1), memberships.sum(0)
     if half is None:
-        return x.new_zeros(x.shape[:2])
-    return half.square().clamp_(max=1) @ (weights / weights.sum()) / 12
+        return x.new_full(x.shape[:2], least)
+    blur = half.square().clamp_(max=1) @ (weights / weights.sum()) / 12
+    return blur.clamp_(min=least)
 
 
 def with_rows(
     old: Gaussians, x: Tensor, half: Tensor | None, memberships: Tensor
 ) -> Gaussians:
     """Add complete rows to the moments, so that the shrinkage fades."""
-    added, blur = memberships.sum(1), _blur(x, half, memberships.sum(0)).diag_embed()
+    added, blur = memberships.sum(1), _blur(x, half, memberships).diag_embed()
     total = old.total + added
     kept = (old.total / total).view(-1, 1, 1, 1)
     shares = memberships / total[:, None]

@@ -1,7 +1,7 @@
 """Score a few rows under several column orders in one pass."""
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -51,8 +51,9 @@ class _Abreast(Reordered):
         first, size = models[0], models[0].n_columns
         assert isinstance(first, Autoregressive)
         orders = np.array([m.settings.get("order", range(size)) for m in models])
+        joins = _JOINS | {"frequencies": partial(_frequencies, size=size)}
         arrays = {
-            group: _JOINS[group]([m.arrays[group] for m in models], size)
+            group: joins[group]([m.arrays[group] for m in models])
             for group in first.arrays
         }
         super().__init__(
@@ -91,11 +92,11 @@ def _padded(arrays: list[np.ndarray], axis: int) -> np.ndarray:
     return np.concatenate([a.take(range(most), -1, mode="clip") for a in arrays], axis)
 
 
-def _axes(groups: list[_Arrays], size: int) -> _Arrays:
+def _axes(groups: list[_Arrays]) -> _Arrays:
     return {name: np.concatenate([g[name] for g in groups]) for name in groups[0]}
 
 
-def _warps(groups: list[_Arrays], size: int) -> _Arrays:
+def _warps(groups: list[_Arrays]) -> _Arrays:
     return {name: _padded([g[name] for g in groups], -2) for name in groups[0]}
 
 
@@ -109,24 +110,23 @@ def _interleaved(arrays: list[np.ndarray], axis: int) -> np.ndarray:
     return np.stack(arrays, axis + 1).reshape(*shape[:axis], -1, *shape[axis + 1 :])
 
 
-def _gaussians(groups: list[_Arrays], size: int) -> _Arrays:
+def _gaussians(groups: list[_Arrays]) -> _Arrays:
     return groups[0] | {
         name: _interleaved([g[name] for g in groups], 1)
         for name in ("mean", "whitener", "spread")
     }
 
 
-def _parameters(groups: list[_Arrays], size: int) -> _Arrays:
+def _parameters(groups: list[_Arrays]) -> _Arrays:
     joined = {name: _interleaved([g[name] for g in groups], 0) for name in groups[0]}
     if "direct_weight" in joined:
         joined["direct_weight"] = np.hstack([g["direct_weight"] for g in groups])
     return joined
 
 
-_JOINS = {
+_JOINS: dict[str, Callable[[list[_Arrays]], _Arrays]] = {
     "axes": _axes,
     "warps": _warps,
-    "frequencies": _frequencies,
     "gaussians": _gaussians,
     "parameters": _parameters,
 }
