@@ -9,7 +9,7 @@ from sklearn.metrics import log_loss
 from sklearn.semi_supervised import LabelSpreading, SelfTrainingClassifier
 from sklearn.svm import SVC
 
-from benchmarks._figures import gap, largest, loss_ratio
+from benchmarks._figures import gap, largest, loss_ratio, means
 from benchmarks._measures import classifier_measures
 from benchmarks._task import OURS, Figure, Row, Run, Task, ours, peer
 from benchmarks.classification import SETS
@@ -41,14 +41,17 @@ def measure_split(data: dict[str, np.ndarray], method: str) -> Row:
     split = data | {"X_train": X, "y_train": y, "X_test": test}
     row = classifier_measures(model, split)
     if hasattr(model, "predict_proba"):
-        probabilities = model.predict_proba(test)
+        # Spreading gives NaN for a row whose neighbours no label reached.
+        chance = 1 / len(model.classes_)
+        probabilities = np.nan_to_num(model.predict_proba(test), nan=chance)
         row["log_loss"] = log_loss(data["y_test"], probabilities, labels=model.classes_)
     return row
 
 
 def summarise(table: pd.DataFrame) -> Iterator[Figure]:
-    """Report the error ratio, and the most that unlabelled rows cost."""
+    """Report the error ratio, the log loss, and the most that unlabelled rows cost."""
     yield from loss_ratio(table, "error", list(PEERS))
+    yield from means(table, "log_loss")
     harm = 100 * gap(table, "error", OURS, LABELLED_ONLY)
     yield from largest("most points of error added by unlabelled rows", harm)
 

@@ -13,7 +13,7 @@ from joblib import Parallel, delayed, effective_n_jobs
 from scipy.special import logsumexp
 from sklearn.base import DensityMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Tags, check_consistent_length
+from sklearn.utils import ClassifierTags, Tags, check_consistent_length
 from sklearn.utils.validation import check_is_fitted
 
 from ._columns import as_table
@@ -71,8 +71,9 @@ class DDMMixture(DensityMixin, ConditionalDDM):
         Weight of an unlabelled row against a labelled one, in (0, 1].
     temperature : float or "auto", default="auto"
         Softens `predict_proba`, and never changes `predict`; 1 is plain Bayes' rule.
-        With labels, ``"auto"`` makes the model expect about as many errors as the
-        start made on hidden labels; without, it is 1. ``warm_start`` keeps its value.
+        Unlike the classifier's, it softens the weights along with the densities.
+        ``"auto"`` is 1 without labels. With them, it rises as the labels get fewer
+        and harder to predict.
 
     Attributes
     ----------
@@ -166,10 +167,6 @@ class DDMMixture(DensityMixin, ConditionalDDM):
             run = self._best_run(problem, previous, kept, owners)
             self._keep(problem, run.model, run.history)
             self._describe(run, classes, owners)
-            if self.temperature != "auto":
-                self.temperature_ = float(self.temperature)
-            elif previous is None:
-                self.temperature_ = run.temperature
             if len(classes):
                 self.transduction_ = self._transduce(X, problem, run)
             self._report(run)
@@ -234,6 +231,8 @@ class DDMMixture(DensityMixin, ConditionalDDM):
     def _describe(self, run: Run, classes: np.ndarray, owners: np.ndarray) -> None:
         self._owners, self.weights_ = owners, run.weights
         self.objective_, self.n_em_iter_ = run.objective, len(run.objective)
+        auto = self.temperature == "auto"
+        self.temperature_ = float(run.temperature if auto else self.temperature)
         self.component_labels_ = owners
         if len(classes):
             self.classes_, self.component_labels_ = classes, classes[owners]
@@ -383,6 +382,9 @@ class DDMMixture(DensityMixin, ConditionalDDM):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.estimator_type = "density_estimator"
+        if hasattr(self, "classes_"):
+            # Scorers such as "roc_auc" pick a class's column only from a classifier.
+            tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
         return tags
 
 

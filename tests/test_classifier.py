@@ -585,3 +585,17 @@ def test_missing_labels_are_refused(missing):
 def test_sample_refuses_what_is_not_a_class(model, y):
     with pytest.raises(ValueError, match=r"^y "):
         model.sample(2, y=y)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_exact_sums_of_columns_favour_no_class_over_a_rare_one(seed):
+    random = np.random.default_rng(seed)
+    X, y = random.normal(size=(1500, 4)), np.arange(1500) % 50 == 0
+    model = DDMClassifier(
+        max_iter=1, n_orders=1, n_members=1, temperature=1, random_state=0
+    )
+    plain, redundant = (
+        model.fit(rows[:1000], y[:1000]).decision_function(rows[1000:]).mean()
+        for rows in (X, np.c_[X, X @ random.normal(size=(4, 3))])
+    )
+    assert redundant == pytest.approx(plain, abs=1)

@@ -15,7 +15,8 @@ from scipy.special import expit, logsumexp, softmax
 from scipy.stats import norm
 from sklearn.datasets import make_blobs, make_circles, make_moons
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
-from sklearn.metrics import adjusted_rand_score, log_loss
+from sklearn.metrics import adjusted_rand_score, get_scorer, log_loss, roc_auc_score
+from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import (
     check_dataframe_column_names_consistency,
     parametrize_with_checks,
@@ -252,20 +253,48 @@ def test_softening_sums_components_and_spares_rows_that_say_little():
     assert loud[0] - loud[1] == pytest.approx(np.log(9e-30) * (kept + (1 - kept) / 10))
 
 
-def test_the_temperature_meets_an_error_rate_and_never_sharpens():
+def test_the_temperature_meets_an_error_rate_within_its_limits():
     beliefs = Beliefs.of(np.array([[6.0, 0], [0, 1]]), np.full(2, 0.5), np.arange(2))
     first = np.array([1.0, 0])
-    assert beliefs.temperature_for(expit(-2), first) == pytest.approx(3, rel=1e-4)
-    assert beliefs.temperature_for(0.0, first) == 1
-    assert 100 < beliefs.temperature_for(0.5, first) < np.inf
+    assert beliefs.temperature_for(expit(-2), first, 20) == pytest.approx(3, rel=1e-4)
+    assert beliefs.temperature_for(0.0, first, 20) == 1
+    assert beliefs.temperature_for(0.5, first, 20) == 20
 
 
-def test_warm_start_keeps_the_temperature():
-    X, y, _ = noisy(200, 0)
-    model = quick(warm_start=True).fit(X, labels := few(y, 10))
-    first = model.temperature_
-    assert model.fit(X, labels).temperature_ == first > 1
-    assert model.set_params(temperature=2).fit(X, labels).temperature_ == 2
+def test_the_temperature_is_as_the_guide_states():
+    X, y, _ = noisy(400, 0, shift=0)
+    assert quick(n_components=2).fit(X).temperature_ == 1
+    labelled = few(y, 8) != -1
+    assert quick().fit(X[labelled], y[labelled]).temperature_ == pytest.approx(3 * 2)
+    # Labels that are pure chance still leave the rows ranked.
+    assert 10 < quick().fit(X, few(y, 8)).temperature_ <= 10 * 3
+
+
+def test_the_temperature_follows_the_rows_that_weigh():
+    X, y, _ = noisy(600, 0)
+    labels, far = few(y, 40), np.abs(X[:, 0]) > 1.3
+    near_rows, far_rows = (
+        quick().fit(X, labels, np.where(heavy | (labels != -1), 1, 0.01)).temperature_
+        for heavy in (~far, far)
+    )
+    assert far_rows > near_rows
+
+
+def test_warm_start_finds_the_temperature_afresh():
+    X, y, _ = noisy(400, 0)
+    model = quick(warm_start=True, temperature=500).fit(X, few(y, 2))
+    assert model.temperature_ == 500
+    model.set_params(temperature="auto").fit(X, labels := few(y, 60))
+    cold = quick().fit(X, labels).temperature_
+    assert cold / 2 < model.temperature_ < cold * 2
+
+
+def test_scorers_of_two_classes_take_the_second_column():
+    X, y, _ = noisy(300, 0)
+    trees = np.array(["elm", "oak"])[y]
+    model = make_pipeline(quick()).fit(X, few(trees, 10))
+    expected = roc_auc_score(y, model.predict_proba(X)[:, 1])
+    assert get_scorer("roc_auc")(model, X, trees) == expected > 0.6
 
 
 def test_transduction_keeps_given_labels_and_predicts_the_rest():

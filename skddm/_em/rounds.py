@@ -17,7 +17,7 @@ from .._engine.joint import log_posterior
 from .._engine.model import TableModel
 from .._engine.problem import Problem
 from .._engine.temperature import training_temperature
-from .confidence import Beliefs
+from .confidence import Beliefs, Supervision
 from .labels import UNLABELLED
 from .start import first_responsibilities
 
@@ -32,8 +32,6 @@ _SCORING_TIME = 0.5
 _PROBE = 2000
 # The temperature is found on about this many.
 _CALIBRATED_SCORES = 100_000
-# With this many labels for each class, their densities need twice the temperature.
-_FEW_PER_CLASS = 8
 
 _Rows = np.ndarray | slice
 _ALL = slice(None)
@@ -62,6 +60,14 @@ class Run(NamedTuple):
     merit: float
     #: What calibrates the probabilities of the classes.
     temperature: float
+
+
+class _Start(NamedTuple):
+    model: TableModel
+    shares: np.ndarray
+    data: TrainingSet
+    #: The share of the guessed classes that is expected to be wrong.
+    error: float
 
 
 def _allowed(codes: np.ndarray, owners: np.ndarray) -> np.ndarray:
@@ -93,11 +99,12 @@ class EM:
         factors = np.where(self._labelled, 1.0, self.settings.unlabelled_weight)
         self._factors = factors / np.average(factors, weights=self.problem.data.weights)
         self._row_weights = self._factors * self.problem.data.weights
-        self._start_error = 0.0
 
     def run(self, previous: tuple[TableModel, np.ndarray] | None = None) -> Run:
         """Start afresh, or from a fitted model and its components' weights."""
-        model, start, data = self._resume(*previous) if previous else self._begin()
+        model, start, data, error = (
+            self._resume(*previous) if previous else self._begin()
+        )
         settings, (rows, reserve) = self.settings, self._plan_scoring(model)
         shares, objective, histories = start, [], []
         for step in range(settings.max_em_iter):
@@ -125,28 +132,24 @@ class EM:
             settled,
             posterior,
             merit,
-            self._temperature(scores, weights, rows),
+            self._temperature(scores, weights, rows, error),
         )
 
     def _temperature(
-        self, scores: np.ndarray, weights: np.ndarray, rows: _Rows
+        self, scores: np.ndarray, weights: np.ndarray, rows: _Rows, error: float
     ) -> float:
-        """Blend what given and guessed labels call for, by their shares of the rows.
-
-        Given labels are learned with the margin of the foreign-class term. Guessed
-        ones teach the model the errors of the start, and it is sure of those too.
-        """
-        if not self._labelled.any():
-            return 1.0
         some = slice(None, None, 1 + scores.size // _CALIBRATED_SCORES)
-        beliefs = Beliefs.of(scores[some], weights, self.owners)
-        row_weights = self.problem.data.weights[rows][some]
-        matched = beliefs.temperature_for(self._start_error, row_weights)
-        per_class = self._labelled.sum() / len(beliefs.prior)
-        given = 1 + _FEW_PER_CLASS / per_class
-        if self.settings.foreign_weight:
-            given *= training_temperature(self.problem.shape.n_columns)
-        return matched * (given / matched) ** self._mean(self._labelled, _ALL)
+        supervision = Supervision(
+            n_labels=int(self._labelled.sum()),
+            share=self._mean(self._labelled, _ALL),
+            error=error,
+            contrasted=bool(self.settings.foreign_weight),
+        )
+        return supervision.temperature(
+            Beliefs.of(scores[some], weights, self.owners),
+            self.problem.data.weights[rows][some],
+            self.problem.shape.n_columns,
+        )
 
     def _merit(self, model: TableModel, evidence: np.ndarray, rows: _Rows) -> float:
         """Return the objective; under ``max_time``, on rows that every run scores."""
@@ -156,9 +159,9 @@ class EM:
         places = np.arange(len(self.codes))[rows].searchsorted(shared)
         return self._mean(evidence[places], shared)
 
-    def _begin(self) -> tuple[TableModel, np.ndarray, TrainingSet]:
+    def _begin(self) -> _Start:
         problem = self.problem
-        shares, self._start_error = first_responsibilities(
+        shares, error = first_responsibilities(
             problem, self.codes, self.owners, self._pilot, self._seconds_left()
         )
         shares = shares.clip(min=1e-12) * self._allowed
@@ -166,7 +169,7 @@ class EM:
         weighted = self._factors[:, None] * shares
         model = problem.start(weighted, len(self.owners))
         own = problem.own_by_class(weighted).squeeze()
-        return model, shares, problem.data._replace(own=own)
+        return _Start(model, shares, problem.data._replace(own=own), error)
 
     def _pilot(self, rows: np.ndarray) -> np.ndarray | None:
         """Return some rows' log posterior by a model of the labelled rows alone.
@@ -194,12 +197,19 @@ class EM:
         run = EM(problem, self.settings, codes, np.arange(n_classes), time_share).run()
         return log_posterior(self._scores(run.model, rows), np.log(run.weights))
 
-    def _resume(
-        self, model: TableModel, weights: np.ndarray
-    ) -> tuple[TableModel, np.ndarray, TrainingSet]:
-        data = self.problem.data
+    def _resume(self, model: TableModel, weights: np.ndarray) -> _Start:
+        data, error = self.problem.data, 0.0
+        if self._labelled.any():
+            # The labels may have changed, and only a fresh vote can be tested on them.
+            _, error = first_responsibilities(
+                self.problem,
+                self.codes,
+                self.owners,
+                lambda _: None,
+                self._seconds_left(),
+            )
         shares = self._posterior(self._scores(model), weights)
-        return model, shares, data._replace(own=np.zeros_like(data.own))
+        return _Start(model, shares, data._replace(own=np.zeros_like(data.own)), error)
 
     def _maximise(
         self, model: TableModel, data: TrainingSet, step: int, reserve: float
