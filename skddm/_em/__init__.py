@@ -1,1 +1,1 @@
-"""A mixture's first responsibilities, and the rounds of EM that follow."""
+"""A mixture's first responsibilities, its rounds of EM and its temperature."""
