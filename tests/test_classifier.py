@@ -599,3 +599,13 @@ def test_exact_sums_of_columns_favour_no_class_over_a_rare_one(seed):
         for rows in (X, np.c_[X, X @ random.normal(size=(4, 3))])
     )
     assert redundant == pytest.approx(plain, abs=1)
+
+
+@pytest.mark.parametrize("noise", [0, 1e-6, 1e-4, 1e-3])
+def test_a_class_with_fewer_rows_than_nearly_collinear_columns(noise, rng):
+    X = rng.normal(size=(300, 4)) @ rng.normal(size=(4, 12))
+    X += noise * rng.normal(size=X.shape)
+    model = DDMClassifier(max_iter=1, n_orders=2, n_members=1, random_state=0)
+    model.fit(X[:200], np.arange(200) < 6)
+    X[::2, 1] = np.nan
+    assert model.predict_proba(X[200:])[:, 1].mean() < 0.15

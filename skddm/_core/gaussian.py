@@ -12,6 +12,8 @@ from .data import ABSENT, GIVEN, SCORED, spans
 #: Beyond this many columns, one Cholesky factor for each row with gaps is too dear.
 WIDE = 64
 _MATRIX_CELLS = 2**22
+# A column with less variance than this, given the earlier ones, is their function.
+_DETERMINED = 1e-8
 
 
 class Groups(NamedTuple):
@@ -202,6 +204,11 @@ def _permute(matrices: Tensor, order: Tensor) -> Tensor:
     index = (order[:, :, None] * size + order[:, None, :]).flatten(1)
     flat = matrices.flatten(2)
     return flat.gather(2, index[:, None].expand_as(flat)).view_as(matrices)
+
+
+def determined(whitener: Tensor, spread: Tensor) -> Tensor:
+    """Mark the columns that the earlier ones fix, in the shape of ``spread``."""
+    return (spread / whitener.diagonal(0, -2, -1)[..., None]).square() < _DETERMINED
 
 
 def inverse_factor(covariance: Tensor) -> Tensor:

@@ -6,13 +6,12 @@ import torch
 from torch import Tensor
 
 from .data import ABSENT
-from .gaussian import Gaussians, inverse_factor, leave_out
+from .gaussian import Gaussians, determined, inverse_factor, leave_out
 
 _RIDGES = (1e-9, 1e-6, 1e-4, 1e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0, 3.0, 30.0)
 _POOLED_SHARES = (1e-6, 1e-4, 1e-3, 0.01, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0)
-# A column that is an exact function of others gets this variance in every class.
-# Left to shrinkage, it would favour the largest class, or vanish in rounding.
-_LEAST_BLUR = 1e-8
+# A smaller variance than this could be lost in the rounding of a Cholesky factor.
+_RESOLVED = 1e-12
 # From this ridge down, a smaller one is tried only while the last one gained.
 _SLIGHT = 0.01
 # Ridges are tried together while their tensors hold at most this many values.
@@ -31,7 +30,7 @@ def fit_gaussians(
     weights = memberships.sum(0)
     if roles is not None:
         x = fill_gaps(x, roles, weights)
-    blur = _blur(x, half, memberships)
+    blur = _blur(x, half, weights)
     totals = memberships.sum(1).clamp(min=1e-12)
     means = (x @ (memberships.T / totals)).permute(2, 0, 1)[..., None].contiguous()
     used = [(share > 1e-3 * weights).nonzero()[:, 0] for share in memberships]
@@ -48,26 +47,43 @@ def fit_gaussians(
     fits = [torch.stack([part] * len(classes)) for part in pooled]
     for label, rows in enumerate(classes):
         if len(classes) > 1 and len(rows[1]) > 3:
-            own = _shrink(*rows, blur, (pooled[0], pooled[2]), _POOLED_SHARES)
+            own = _shrink_class(rows, blur, pooled)
             for whole, part in zip(fits, own, strict=True):
                 whole[label] = part
     return Gaussians(means, totals, *fits)
 
 
-def _blur(x: Tensor, half: Tensor | None, memberships: Tensor) -> Tensor:
+def _shrink_class(
+    rows: tuple[Tensor, Tensor, Tensor], blur: Tensor, pooled: tuple[Tensor, ...]
+) -> tuple[Tensor, ...]:
+    """`_shrink` a class towards the pooled fit, which it keeps in determined columns.
+
+    There a variance would reflect only the class's size, and favour the largest.
+    """
+    covariance, whitener, influence, spread = pooled
+    fixed = determined(whitener, spread)
+    least = min(1.0, _RESOLVED * float(whitener.square().max()))
+    *own, own_spread = _shrink(
+        *rows,
+        blur + fixed[..., 0] / whitener.diagonal(0, 1, 2).square(),
+        (covariance, influence),
+        tuple(share for share in _POOLED_SHARES if share >= least),
+    )
+    return *own, torch.where(fixed, spread, own_spread)
+
+
+def _blur(x: Tensor, half: Tensor | None, weights: Tensor) -> Tensor:
     """A tied cell is known only to its interval, which bounds a useful sharpness."""
-    least, weights = _LEAST_BLUR * (len(memberships) > 1), memberships.sum(0)
     if half is None:
-        return x.new_full(x.shape[:2], least)
-    blur = half.square().clamp_(max=1) @ (weights / weights.sum()) / 12
-    return blur.clamp_(min=least)
+        return x.new_zeros(x.shape[:2])
+    return half.square().clamp_(max=1) @ (weights / weights.sum()) / 12
 
 
 def with_rows(
     old: Gaussians, x: Tensor, half: Tensor | None, memberships: Tensor
 ) -> Gaussians:
     """Add complete rows to the moments, so that the shrinkage fades."""
-    added, blur = memberships.sum(1), _blur(x, half, memberships).diag_embed()
+    added, blur = memberships.sum(1), _blur(x, half, memberships.sum(0)).diag_embed()
     total = old.total + added
     kept = (old.total / total).view(-1, 1, 1, 1)
     shares = memberships / total[:, None]

@@ -19,7 +19,7 @@ from .._core.batches import TRACE, TRAIN, VALIDATE
 from .._core.bijection import Bijection
 from .._core.clustered import Clustered
 from .._core.data import as_tensor, isolated
-from .._core.gaussian import WIDE
+from .._core.gaussian import WIDE, determined
 from .._core.shrinkage import fill_gaps
 from .._core.stopping import clearly_positive
 from .._core.warp import LINEAR
@@ -69,7 +69,8 @@ def train_or_cluster(
         kept, scores = _updated(problem, start) if train else start, np.zeros(0)
         if len(held):
             with isolated(start.bijection.device):
-                scores = kept.row_scores(problem.source.values(held), torch.float32)
+                cells = kept.cell_scores(problem.source.values(held), torch.float32)
+            scores = cells[:, _telling(start)].sum(1)
         assert isinstance(kept.bijection, Clustered)
         rivals.append((kept.bijection.inner, scores))
     model, history = (train or problem.train)(start)
@@ -114,6 +115,7 @@ def _wins(
         return margin is None
     folds = problem.data.folds[held]
     cells = _scores(problem, model, held, None, problem.data.own[held])
+    cells = cells[..., _telling(model)]
     alone = cells[np.arange(len(held)), np.where(folds == VALIDATE, 0, folds)].sum(1)
     if margin is None:
         # A stream asks at every chunk, and clusters that lose once are gone.
@@ -124,6 +126,14 @@ def _wins(
     network = alone + np.where(folds == VALIDATE, 1, 1 / 3) * (together - alone)
     gains = np.nan_to_num(scores - network)
     return bool(shares @ gains > margin) and clearly_positive(gains, shares)
+
+
+def _telling(model: TableModel) -> np.ndarray:
+    """Mark the columns to judge by. One that others fix has an arbitrary density."""
+    network = model.bijection.resumed()
+    assert isinstance(network, Autoregressive)
+    fixed = determined(network.gaussians.whitener, network.gaussians.spread)
+    return ~fixed[0, ..., 0].any(0).cpu().numpy()
 
 
 def _scores(
@@ -170,8 +180,9 @@ def _clusters(
     clusters = problem.start(shares[:n_rows], shares.shape[1], **_IDLE)
     own = np.r_[problem.own_by_class(shares[:n_rows]), 0 * shares[n_rows:]][judged]
     priors = np.average(shares[:n_rows], axis=0, weights=data.weights[:n_rows])
+    telling = _telling(start)
     scores = [
-        _scores(problem, clusters, held, k, weights + TRACE)[:, 0].sum(1)
+        _scores(problem, clusters, held, k, weights + TRACE)[:, 0, telling].sum(1)
         for k, weights in enumerate(own.T)
     ]
     return [(clusters.bijection, logsumexp(np.transpose(scores) + np.log(priors), 1))]
