@@ -19,10 +19,8 @@ def measure(run: Run, name: str, method: str) -> Row:
     table, seed = name.split("/")
     data = run.load("classification", table)
     y = data["y_train"]
-    order, few = (
-        np.random.default_rng(int(seed)).permutation(len(y)),
-        np.full(len(y), -1),
-    )
+    order = np.random.default_rng(int(seed)).permutation(len(y))
+    few = np.full(len(y), -1)
     for label in np.unique(y):
         few[order[y[order] == label][:LABELS_PER_CLASS]] = label
     return semi.measure_split(data | {"y_few": few}, method)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -114,7 +114,6 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
     _ranges: ClassVar[dict[str, Range]] = {
         **ConditionalDDM._ranges,
         "foreign_weight": WEIGHT,
-        "temperature": Range(Real, 0, ends="()", options=("auto",)),
         "n_orders": Range(Integral, 1, 64, "[]", ("auto",)),
     }
 

@@ -136,7 +136,6 @@ class DDMMixture(DensityMixin, ConditionalDDM):
         "anchor": Range(Real, 0, 1, "[]"),
         "foreign_weight": Range(Real, 0, options=("auto",)),
         "unlabelled_weight": Range(Real, 0, 1, "(]"),
-        "temperature": Range(Real, 0, ends="()", options=("auto",)),
     }
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:

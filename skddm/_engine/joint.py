@@ -1,18 +1,24 @@
 """Scores, probabilities and samples of a class-conditional density."""
 
-from typing import Any
+from numbers import Real
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.special import logsumexp
 from sklearn.utils.validation import check_is_fitted
 
 from .base import BaseDDM
-from .checks import COUNT, make_generator
+from .checks import COUNT, Range, make_generator
 from .model import TableModel
 
 
 class ConditionalDDM(BaseDDM):
     """Everything derives from the log density of each row in each class."""
+
+    _ranges: ClassVar[dict[str, Range]] = {
+        **BaseDDM._ranges,
+        "temperature": Range(Real, 0, ends="()", options=("auto",)),
+    }
 
     def _priors(self) -> np.ndarray:
         """Return the probability of each class of the model."""

@@ -44,7 +44,7 @@ def cases():
     # The network of images is float32, so the ranks of tied rows vary by processor.
     yield "images", DDMClassifier(**pixels), (images, y), classes[:2]
     yield "classifier", DDMClassifier(n_orders=2, **table), (mixed, y), classes
-    mixture = ("score_samples", "predict_proba")
+    mixture = ("score_samples", "predict", "predict_proba")
     yield "mixture", DDMMixture(**table), (mixed, few), mixture
     yield "imputer", DDMImputer(**table), (mixed,), ("transform",)
     yield "detector", DDMOutlierDetector(**table), (mixed,), ("p_values", "surprise")
