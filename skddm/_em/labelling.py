@@ -10,23 +10,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp, softmax
 from sklearn.ensemble import ExtraTreesClassifier
-from sklearn.metrics.pairwise import euclidean_distances
 
-from .._core.data import spans
-from .._engine.labels import places_in_class
 from .clustering import Cut, divide_classes
 from .graph import Graph
 from .labels import UNLABELLED, one_hot
+from .ridge import regress
 from .student import Students
+from .trials import Ballot, Trials, probabilities, unit
 from .views import Views, locally_whitened, whitened
 
-_FOLDS = 5
-# The log weight that a learner gains for each unit of held-out correlation.
-_RIVALRY = 10.0
-# Below this mean correlation classes overlap, so clusters say little about them.
-_SEPARATE = 0.55
-# The log odds between a row's class and each other one, after a unanimous vote.
-_MARGIN = 8.0
 # With this many labels, errors on hidden ones tell the learners apart; with the
 # second number, the vote needs no help from gaps.
 _RUN_OFF_LABELS, _MANY_LABELS = 80, 300
@@ -42,21 +34,6 @@ _LOCAL = Students(freedom=10.0, ridge=0.05, pooling=1.0)
 _PIECE_ROWS, _MAX_PIECES = 12, 8
 
 
-class _Ballot(NamedTuple):
-    """What one learner says.
-
-    Attributes
-    ----------
-    scores : ndarray of shape (trials, rows, classes)
-        Trial 0 sees every label, and each other trial lacks one fold.
-    reliance : float
-        How far it takes clusters for classes, from 0 to 1.
-    """
-
-    scores: np.ndarray
-    reliance: float
-
-
 class Guesses(NamedTuple):
     """The outcome of the vote.
 
@@ -67,11 +44,14 @@ class Guesses(NamedTuple):
         How far the guesses of hidden labels fall short, from 0 to 1 for chance.
     error : float
         The share of the guesses that is expected to be wrong.
+    parting : ndarray of shape (classes, classes)
+        The correlation of the guesses with the hidden labels of each two classes.
     """
 
     shares: np.ndarray
     doubt: float
     error: float
+    parting: np.ndarray
 
 
 def guess_classes(
@@ -82,9 +62,10 @@ def guess_classes(
     But a handful of labels cannot weigh the learners, so where clean gaps part the
     rows just as the labels do, the gaps decide.
     """
-    trials, known = _Trials(codes, n_classes), one_hot(codes, n_classes)
+    trials, known = Trials(codes, n_classes), one_hot(codes, n_classes)
     vote = _vote(views, trials, random)
     shares, doubt = vote[0], 1 - max(trials.correlation(vote), 0.0)
+    parting = trials.pair_correlations(vote)
     # One more label of middling doubt keeps a few lucky guesses from being certain.
     error = (
         (1 - 1 / n_classes) * (trials.n_tested * doubt + 0.5) / (trials.n_tested + 1)
@@ -93,11 +74,11 @@ def guess_classes(
         cut = Cut(views.standard, n_classes, random)
         meets = cut.parts.T @ known > 0
         if meets.sum() == n_classes and meets.any(axis=1).all() and cut.is_clean():
-            error = 0.0
+            error, parting = 0.0, np.ones_like(parting)
             if cut.overrules(shares):
                 shares, doubt = cut.parts @ meets, 0.0
     shares = np.where(known.any(axis=1, keepdims=True), known, shares)
-    return Guesses(shares, doubt, error)
+    return Guesses(shares, doubt, error, parting)
 
 
 def amend(
@@ -114,63 +95,15 @@ def amend(
     rows. Neither inherits the errors of the guesses.
     """
     known, opinion = one_hot(codes, guesses.shape[1]), _tempered(log_posterior)
-    votes = _unit(np.log(guesses + 1e-6)) + weight * _unit(opinion)
+    votes = unit(np.log(guesses + 1e-6)) + weight * unit(opinion)
     for points, n_rounds in (views.standard, 4), (views.ranked, 3):
         (joint,) = _SHARP.rounds(points, opinion, [n_rounds], known)
-        votes += _MIXTURE_WEIGHT * _unit(_tempered(joint))
+        votes += _MIXTURE_WEIGHT * unit(_tempered(joint))
     labelled = codes != UNLABELLED
     forest = ExtraTreesClassifier(64, random_state=random.integers(2**31))
     forest.fit(views.standard[labelled], codes[labelled])
-    votes += _FOREST_WEIGHT * _unit(forest.predict_proba(views.standard))
-    return np.where(labelled[:, None], known, _probabilities(votes))
-
-
-class _Trials:
-    """Hides labels from the learners, and counts their weighted votes."""
-
-    def __init__(self, codes: np.ndarray, n_classes: int) -> None:
-        truth = one_hot(codes, n_classes)
-        places, counts = places_in_class(codes), truth.sum(axis=0)
-        # A lone label stays in every trial.
-        tested = (codes != UNLABELLED) & (counts[codes] > 1)
-        self._hidden = 1 + (places + codes)[tested] % _FOLDS, np.flatnonzero(tested)
-        self._answers, self.n_tested = _unit(truth[tested]), tested.sum()
-        self.known = np.tile(truth, (1 + _FOLDS, 1, 1))
-        self.known[self._hidden] = 0
-        self.labelled = self.known.sum(axis=2) > 0
-
-    def surprises(self, shares: np.ndarray | float) -> np.ndarray:
-        """Return `known` less the classes' shares; zero for a row with no label."""
-        return (self.known - shares) * self.labelled[..., None]
-
-    def correlation(self, scores: np.ndarray) -> float:
-        """Return how well ``scores`` predict the labels that were hidden."""
-        products = _unit(scores[self._hidden]) * self._answers
-        return float(products.mean()) if products.size else _SEPARATE
-
-    def count(self, ballots: list[_Ballot]) -> np.ndarray:
-        """Return the probabilities of the vote, of shape (trials, rows, classes)."""
-        merits = np.array([self.correlation(_unit(b.scores)) for b in ballots])
-        merits += (merits.mean() - _SEPARATE) * np.array([b.reliance for b in ballots])
-        return self._tally([b.scores for b in ballots], softmax(_RIVALRY * merits))
-
-    def run_off(self, rivals: list[np.ndarray]) -> np.ndarray:
-        """Return a vote of those with the fewest errors, give or take chance."""
-        truth = self._answers.argmax(axis=1)
-        errors = np.array(
-            [np.sum(scores[self._hidden].argmax(axis=1) != truth) for scores in rivals]
-        )
-        return self._tally(rivals, softmax(-2 * errors / np.sqrt(errors.min() + 1)))
-
-    def _tally(self, scores: list[np.ndarray], weights: np.ndarray) -> np.ndarray:
-        total = np.zeros_like(self.known)
-        for weight, each in zip(weights, scores, strict=True):
-            total += weight * _unit(each)
-        return _probabilities(total)
-
-
-def _probabilities(votes: np.ndarray) -> np.ndarray:
-    return softmax(_MARGIN * np.eye(votes.shape[-1]).std() * _unit(votes), axis=-1)
+    votes += _FOREST_WEIGHT * unit(forest.predict_proba(views.standard))
+    return np.where(labelled[:, None], known, probabilities(votes))
 
 
 def _tempered(log_joint: np.ndarray) -> np.ndarray:
@@ -178,15 +111,7 @@ def _tempered(log_joint: np.ndarray) -> np.ndarray:
     return softmax(log_joint / 2, axis=-1)
 
 
-def _unit(scores: np.ndarray) -> np.ndarray:
-    """Centre each row over the classes, and scale each trial to unit variance."""
-    if not scores.size:
-        return scores
-    centred = scores - scores.mean(axis=-1, keepdims=True)
-    return centred / (centred.std(axis=(-2, -1), keepdims=True) + 1e-12)
-
-
-def _vote(views: Views, trials: _Trials, random: np.random.Generator) -> np.ndarray:
+def _vote(views: Views, trials: Trials, random: np.random.Generator) -> np.ndarray:
     ballots = list(_kernels(views, trials))
     supervised = trials.count(ballots)
     graphs = [Graph.of(x, 10) for x in (locally_whitened(views.standard), views.ranked)]
@@ -194,7 +119,7 @@ def _vote(views: Views, trials: _Trials, random: np.random.Generator) -> np.ndar
     shares = supervised.mean(axis=1, keepdims=True)
     for graph in graphs:
         spread = _each_trial(graph.spread, trials.surprises(shares))
-        ballots.append(_Ballot(shares + spread, 1.0))
+        ballots.append(Ballot(shares + spread, 1.0))
     ballots += _mixtures(views, trials, supervised, trials.count(ballots))
     vote = trials.count(ballots)
     if trials.n_tested < _RUN_OFF_LABELS:
@@ -214,7 +139,7 @@ def _each_trial(
     return columns.reshape(n_rows, n_trials, -1).swapaxes(0, 1)
 
 
-def _kernels(views: Views, trials: _Trials) -> Iterator[_Ballot]:
+def _kernels(views: Views, trials: Trials) -> Iterator[Ballot]:
     """Yield kernel ridge regressions: two local ones, and two almost linear."""
     for points, sharpness, ridge in (
         (views.standard, 0.5, 0.05),
@@ -222,29 +147,12 @@ def _kernels(views: Views, trials: _Trials) -> Iterator[_Ballot]:
         (views.standard, 0.05, 0.02),
         (views.ranked, 0.05, 0.02),
     ):
-        yield _Ballot(_regress(points, trials, sharpness, ridge), 0.0)
-
-
-def _regress(
-    points: np.ndarray, trials: _Trials, sharpness: float, ridge: float
-) -> np.ndarray:
-    rows = np.flatnonzero(trials.labelled[0])
-    rate = sharpness / (points.var(axis=0).sum() or 1.0)
-
-    def kernel(some: np.ndarray) -> np.ndarray:
-        return 1 + np.exp(-rate * euclidean_distances(some, points[rows], squared=True))
-
-    gram = kernel(points[rows]) + ridge * np.eye(len(rows))
-    duals = trials.surprises(1 / trials.known.shape[2])[:, rows]
-    for dual, seen in zip(duals, trials.labelled[:, rows], strict=True):
-        dual[seen] = np.linalg.solve(gram[np.ix_(seen, seen)], dual[seen])
-    parts = spans(len(points), 2**20 // len(rows))
-    return np.concatenate([kernel(points[part]) @ duals for part in parts], axis=1)
+        yield regress(points, trials, sharpness, ridge)
 
 
 def _mixtures(
-    views: Views, trials: _Trials, supervised: np.ndarray, guesses: np.ndarray
-) -> Iterator[_Ballot]:
+    views: Views, trials: Trials, supervised: np.ndarray, guesses: np.ndarray
+) -> Iterator[Ballot]:
     """Yield mixtures after very few rounds, since more drift from the labels."""
     for points, family, starts, reliance_by_round in (
         (views.standard, _SMOOTH, trials.known, {1: 0.0}),
@@ -258,7 +166,7 @@ def _mixtures(
             for start, known in zip(starts, trials.known, strict=True)
         ]
         scores = _tempered(np.array(runs)).swapaxes(0, 1)
-        yield from map(_Ballot, scores, reliance_by_round.values())
+        yield from map(Ballot, scores, reliance_by_round.values())
 
 
 def _pieces(

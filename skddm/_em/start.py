@@ -12,6 +12,7 @@ from .._engine.problem import Problem
 from .clustering import divide_classes, guess_clusters
 from .labelling import amend, guess_classes
 from .labels import UNLABELLED, one_hot
+from .overlap import part_overlaps
 from .views import MAX_DIMENSIONS, make_views
 
 _MAX_ROWS = 6000
@@ -64,12 +65,14 @@ def first_responsibilities(
     if free.all():
         shares = guess_clusters(views, n_classes, random)
     elif free.any():
-        shares, doubt, error = guess_classes(views, codes[rows], n_classes, random)
+        guess = guess_classes(views, codes[rows], n_classes, random)
+        shares, doubt, error, _ = guess
         per_class = n_labels / n_classes
         wanted = doubt >= _LEAST_DOUBT and per_class >= _LEAST_LABELS_PER_CLASS
         if wanted and (opinion := pilot(rows)) is not None:
             weight = _PILOT_WEIGHT + _DOUBT_WEIGHT * doubt * math.sqrt(per_class)
             shares = amend(views, codes[rows], shares, opinion, weight, random)
+        shares = part_overlaps(views, codes[rows], guess._replace(shares=shares))
     pieces = shares[:, owners] * divide_classes(shares, owners, views.standard, random)
     pieces = _extend(problem, rows, values, pieces) + 1e-12
     guesses = pieces @ one_hot(owners, n_classes)
