@@ -128,7 +128,10 @@ class Autoregressive(Sequential):
         warp_arrays = fit_warps(rows, weights)
         warps = Warps(**{k: as_tensor(a, device) for k, a in warp_arrays.items()})
         warped = warp_cells(warps, rows.lower, rows.upper)
-        gaussians = fit_gaussians(warped.centre, warped.half, rows.roles, memberships)
+        coded = as_tensor(axes.n_categories > 0, device)
+        gaussians = fit_gaussians(
+            warped.centre, warped.half, rows.roles, memberships, coded
+        )
         arrays = {
             "axes": axes._asdict(),
             "warps": warp_arrays,

@@ -12,6 +12,9 @@ _RIDGES = (1e-9, 1e-6, 1e-4, 1e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0, 3.0, 30.0)
 _POOLED_SHARES = (1e-6, 1e-4, 1e-3, 0.01, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0)
 # A smaller variance than this could be lost in the rounding of a Cholesky factor.
 _RESOLVED = 1e-12
+# A drawn category may contradict a column that repeats it. This much variance keeps
+# later columns from regressing on their difference, and from then being drawn wild.
+_CODE_BLUR = 0.01
 # From this ridge down, a smaller one is tried only while the last one gained.
 _SLIGHT = 0.01
 # Ridges are tried together while their tensors hold at most this many values.
@@ -19,18 +22,25 @@ _TRIAL_CELLS = 2**16
 
 
 def fit_gaussians(
-    x: Tensor, half: Tensor | None, roles: Tensor | None, memberships: Tensor
+    x: Tensor,
+    half: Tensor | None,
+    roles: Tensor | None,
+    memberships: Tensor,
+    coded: Tensor | None = None,
 ) -> Gaussians:
     """Fit to warped rows, choosing each shrinkage by leave-one-out likelihood.
 
     The pooled covariance shrinks towards the identity, and that of each class
     towards the pooled one. ``memberships``, of shape (classes, rows), holds each
-    row's weight in each class, and ``half`` the half-widths of tied cells.
+    row's weight in each class, ``half`` the half-widths of tied cells, and
+    ``coded`` marks the categorical columns.
     """
     weights = memberships.sum(0)
     if roles is not None:
         x = fill_gaps(x, roles, weights)
     blur = _blur(x, half, weights)
+    if coded is not None:
+        blur += _CODE_BLUR * coded.to(x)
     totals = memberships.sum(1).clamp(min=1e-12)
     means = (x @ (memberships.T / totals)).permute(2, 0, 1)[..., None].contiguous()
     used = [(share > 1e-3 * weights).nonzero()[:, 0] for share in memberships]
