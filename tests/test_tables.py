@@ -275,3 +275,17 @@ def test_booleans_and_codes_in_an_array_of_text_keep_their_categories(rng):
     rows = [[*cells, "a"] for cells in zip(flag.tolist(), code.tolist(), strict=True)]
     model = DDMDensity(categorical_features=[0, 1], random_state=0).fit(rows)
     assert model.score(np.array(rows)) == model.score(rows)
+
+
+def test_a_repeated_category_with_gaps_draws_no_wild_numbers(rng):
+    port = pd.Series(rng.choice(list("abc"), 400)).mask(np.arange(400) < 2)
+    fare = rng.normal(size=400) + (port == "a")
+    X = pd.DataFrame({"port": port, "town": port, "fare": fare})
+    drawn = DDMDensity(random_state=0).fit(X).sample(5000, random_state=0)
+    assert (drawn.port != drawn.town).any()
+    assert drawn.fare.abs().max() < 15
+
+
+def test_a_lazy_frame_is_refused_by_name():
+    with pytest.raises(TypeError, match="collect"):
+        DDMDensity().fit(pl.LazyFrame({"x": [1.0, 2.0]}))

@@ -214,8 +214,8 @@ def _parse(cell: Any) -> float | None:
 def _identifier_error(name: Any, reason: str) -> ValueError:
     return ValueError(
         f"Column {name!r} looks like identifiers or free text: it has {reason}. "
-        "Drop it, group its values into fewer categories, or parse it if it holds "
-        "dates or numbers."
+        "Drop it, group its values into fewer categories, or convert it to numbers, "
+        "timestamps or durations if it holds any."
     )
 
 

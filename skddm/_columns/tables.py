@@ -31,6 +31,8 @@ def as_table(X: Any) -> Table:
         return X
     if is_pandas_dataframe(X) or is_polars_dataframe(X):
         return _as_frame(X)
+    if nw.dependencies.is_polars_lazyframe(X):
+        raise TypeError("X is a polars LazyFrame. Pass X.collect().")
     return _as_array(X)
 
 
