@@ -41,10 +41,10 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
 
     Parameters
     ----------
-    priors : array-like of shape (n_classes,), default=None
-        Probabilities of the classes, in the order of `classes_`. None stands for
-        `class_prior_`. Training does not use them, so ``set_params(priors=...)``
-        acts at once, without a new fit.
+    priors : array-like of shape (n_classes,) or dict, default=None
+        Probabilities of the classes, in the order of `classes_`; a dict or a pandas
+        Series gives them by label. None stands for `class_prior_`. Training does not
+        use them, so ``set_params(priors=...)`` acts at once, without a new fit.
     foreign_weight : float, default=1.5
         Weight of the foreign-class term: the cross-entropy of Bayes' rule, which
         lowers a class's density on the rows of other classes. It is added to the
@@ -241,7 +241,7 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         """
         data, n_classes = problem.data, len(self.classes_)
         if self.priors is not None:
-            check_priors(self.priors, n_classes)
+            check_priors(self.priors, self.classes_)
         totals = np.bincount(labels, data.weights[: len(labels)], n_classes)
         if seen:
             totals = totals + seen * self.class_prior_
@@ -312,8 +312,10 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         self._ownership = Ownership.of(models[0], held[0], problem.random).to_state()
         if self.temperature == "auto":
             guess, unseen = problem.data.temperature, len(problem.source.extra) > 0
+            n_rows = self._rows_seen() + problem.shape.n_rows
+            class_size = n_rows / int(np.count_nonzero(self.class_prior_))
             calibration = held_out_calibration(
-                models, held, self.class_prior_, guess, unseen
+                models, held, self.class_prior_, guess, unseen, class_size
             )
         else:
             calibration = Calibration(float(self.temperature))
@@ -326,7 +328,7 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
     def _priors(self) -> np.ndarray:
         if self.priors is None:
             return self.class_prior_
-        priors = check_priors(self.priors, len(self.classes_))
+        priors = check_priors(self.priors, self.classes_)
         self._check_trained(priors, "priors")
         return priors
 
@@ -351,21 +353,19 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         """
         return self._log_joint(X)
 
-    def _order_scores(self, X: Any) -> np.ndarray:
+    def _order_scores(
+        self, first: TableModel, values: np.ndarray, dtype: Any
+    ) -> np.ndarray:
         """Return log densities, of shape (rows, orders, classes)."""
-
-        def scores(first: TableModel, values: np.ndarray, dtype: Any) -> np.ndarray:
-            return first.pooled_scores(
-                values, lambda rows, _: self._stack.class_terms(rows, dtype)
-            ).swapaxes(0, 1)
-
-        return self._map(scores, X)
+        return first.pooled_scores(
+            values, lambda rows, _: self._stack.class_terms(rows, dtype)
+        ).swapaxes(0, 1)
 
     def _class_scores(self, X: Any) -> np.ndarray:
-        return log_mean(self._order_scores(X))
+        return log_mean(self._map(self._order_scores, X))
 
     def _calibrated(self, X: Any) -> np.ndarray:
-        scores, trained = self._order_scores(X), self.class_prior_ > 0
+        scores, trained = self._map_mended(self._order_scores, X), self.class_prior_ > 0
         calibration = Calibration(self.temperature_, self.evidence_scale_)
         evidence = np.zeros((len(scores), len(trained)))
         evidence[:, trained] = calibration.evidence(scores[..., trained])

@@ -221,6 +221,38 @@ def test_priors_change_without_a_fit(model):
         shifted.set_params(priors=[1]).predict(X)
 
 
+def test_priors_by_label():
+    X, y = blobs([20, 20, 20])
+    shares = {"c": 0.7, "a": 0.2, "b": 0.1}
+    model = quick(priors=shares).fit(X, np.array(["a", "b", "c"])[y])
+    for priors in shares, pd.Series(shares):
+        model.set_params(priors=priors)
+        assert_allclose(model.predict_proba([[np.nan] * 3]), [[0.2, 0.1, 0.7]])
+    with pytest.raises(ValueError, match="priors must name each of the classes"):
+        model.set_params(priors=pd.Series([0.2, 0.1, 0.7])).predict(X)
+
+
+@pytest.mark.parametrize(
+    ("names", "dtype"),
+    [([False, True], "boolean"), ([2**60, 2**60 + 1], "Int64"), ([3, 7], object)],
+)
+def test_labels_keep_their_type(names, dtype):
+    X, y = blobs([20, 20])
+    model = quick().fit(X, pd.Series(np.array(names)[y]).astype(dtype))
+    assert repr(model.classes_.tolist()) == repr(names)
+
+
+def test_with_ten_rows_a_class_most_errors_are_expected():
+    expected, made = [], []
+    for seed in range(12):
+        y = np.arange(1000) % 2
+        X = np.random.default_rng(seed).normal(size=(1000, 12)) + 0.4 * y[:, None]
+        model = quick(n_members=4).fit(X[:20], y[:20])
+        expected.append(1 - model.predict_proba(X[20:]).max(axis=1).mean())
+        made.append(1 - model.score(X[20:], y[20:]))
+    assert np.mean(expected) == pytest.approx(np.mean(made), rel=0.25)
+
+
 def test_rows_without_evidence_get_the_priors():
     X, y = gaussians(200)
     model = quick(bounds={0: (-10, 10)}).fit(X, y)

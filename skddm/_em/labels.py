@@ -3,15 +3,16 @@
 from typing import Any
 
 import numpy as np
-from sklearn.utils import column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
+
+from .._engine.labels import as_labels, without_objects
 
 UNLABELLED = -1
 
 
 def read_labels(y: Any) -> tuple[np.ndarray, np.ndarray]:
     """Return the sorted classes, and each row's position in them or `UNLABELLED`."""
-    y = column_or_1d(y, warn=True)
+    y = as_labels(y)
     if y.dtype.kind in "OUT" and any(_is_text_marker(label) for label in y.tolist()):
         raise ValueError(
             "y holds the text '-1', but only the number -1 marks an unlabelled row. "
@@ -20,7 +21,7 @@ def read_labels(y: Any) -> tuple[np.ndarray, np.ndarray]:
         )
     try:
         labelled = np.asarray(y != UNLABELLED)
-        classes, found = np.unique(y[labelled], return_inverse=True)
+        classes, found = np.unique(without_objects(y[labelled]), return_inverse=True)
     except TypeError:
         raise ValueError(
             "y holds missing labels, or labels of several types. Mark an unlabelled "

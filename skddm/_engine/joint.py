@@ -1,5 +1,6 @@
 """Scores, probabilities and samples of a class-conditional density."""
 
+from collections.abc import Callable
 from numbers import Real
 from typing import Any, ClassVar
 
@@ -9,11 +10,16 @@ from sklearn.utils.validation import check_is_fitted
 
 from .base import BaseDDM
 from .checks import COUNT, Range, make_generator
+from .history import History
 from .model import TableModel
+from .problem import Problem
+from .relations import Relations
 
 
 class ConditionalDDM(BaseDDM):
     """Everything derives from the log density of each row in each class."""
+
+    _relations: dict[str, np.ndarray] | None = None
 
     _ranges: ClassVar[dict[str, Range]] = {
         **BaseDDM._ranges,
@@ -27,6 +33,21 @@ class ConditionalDDM(BaseDDM):
     def _log_priors(self) -> np.ndarray:
         with np.errstate(divide="ignore"):
             return np.log(self._priors())
+
+    def _keep(self, problem: Problem, model: TableModel, history: History) -> None:
+        if not hasattr(self, "_model"):
+            relations = Relations.of(problem)
+            self._relations = None if relations is None else relations._asdict()
+        elif self._relations is not None:
+            self._relations = Relations(**self._relations).admitting(problem)._asdict()
+        super()._keep(problem, model, history)
+
+    def _map_mended(self, function: Callable[..., np.ndarray], X: Any) -> np.ndarray:
+        """`_map` over rows whose broken `Relations` are mended, to compare classes."""
+        if self._relations is None:
+            return self._map(function, X)
+        mended = Relations(**self._relations).mended
+        return self._map(lambda model, x, dtype: function(model, mended(x), dtype), X)
 
     def _class_scores(self, X: Any) -> np.ndarray:
         return self._map(TableModel.class_scores, X)

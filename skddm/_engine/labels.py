@@ -1,5 +1,6 @@
 """Checks of class labels and priors."""
 
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,28 @@ _UNLABELLED = (
 )
 
 
+def as_labels(y: Any) -> np.ndarray:
+    """Return a vector that keeps nullable booleans and integers as what they are."""
+    labels = column_or_1d(y, warn=True)
+    if labels.dtype.kind == "f" and np.isfinite(labels).all():
+        labels = np.asarray(y).reshape(-1)
+    return labels
+
+
+def without_objects(labels: np.ndarray) -> np.ndarray:
+    """Give numbers that are stored as objects a dtype that scikit-learn accepts."""
+    if labels.dtype == object and all(isinstance(v, Real | np.bool_) for v in labels):
+        return np.array(labels.tolist())
+    return labels
+
+
 def check_labels(y: Any, X: Any, name: str) -> np.ndarray:
     """Return one label for each row of X."""
     if y is None:
         raise ValueError(
             "A classifier requires y to be passed, but the target y is None."
         )
-    labels = column_or_1d(y, warn=True)
+    labels = without_objects(as_labels(y))
     check_consistent_length(as_table(X), labels)
     if labels.dtype.kind == "f" and not np.isfinite(labels).all():
         raise ValueError(f"Input {name} contains NaN or infinity. {_UNLABELLED}")
@@ -43,7 +59,17 @@ def label_codes(classes: np.ndarray, labels: np.ndarray, name: str) -> np.ndarra
         ) from None
 
 
-def check_priors(priors: Any, n_classes: int) -> np.ndarray:
+def check_priors(priors: Any, classes: np.ndarray) -> np.ndarray:
+    """Return the priors in the order of ``classes``; a dict or a Series is by label."""
+    n_classes = len(classes)
+    if hasattr(priors, "items"):
+        by_label = dict(priors.items())
+        if set(by_label) != set(classes.tolist()) or len(priors) != n_classes:
+            raise ValueError(
+                f"priors must name each of the classes {classes.tolist()!r} once; got "
+                f"{list(priors.keys())!r}. To give them in that order, pass a list."
+            )
+        priors = [by_label[label] for label in classes.tolist()]
     try:
         shares = np.array(priors, float)
     except (TypeError, ValueError):

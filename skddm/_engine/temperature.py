@@ -16,6 +16,8 @@ _LOG_RANGE = (-6.0, 6.0)
 # Every row is scored in every class, and this many scores are enough.
 _SCORES, _LEAST_ROWS = 40_000, 500
 _SHARE_OF_ALL = 0.33
+# With this many rows a class, fresh rows need twice the temperature that folds do.
+_FEW_ROWS = 6
 # The log-normal prior of the evidence scale.
 _SCALE, _SCALE_DEVIATION = 5.0, 0.6
 
@@ -47,12 +49,16 @@ def held_out_calibration(
     priors: np.ndarray,
     guess: float,
     unseen: bool,
+    class_size: float,
 ) -> Calibration:
     """Calibrate all models together, on each one's folds; ``unseen`` rows trained none.
 
     A fold is new only to its own member, which errs more than the average does,
     while the average has trained on it and looks better than it is. The
     estimate lies between the two, nearer the first.
+
+    A fold also helped to choose its class's variances and its member's last round,
+    so the temperature rises where the mean ``class_size`` is only a few rows.
     """
     most = max(_LEAST_ROWS, _SCORES // len(priors)) // len(models)
     alone, together, labels = [], [], []
@@ -66,10 +72,11 @@ def held_out_calibration(
         fit_calibration(np.concatenate(scores), np.concatenate(labels), priors, guess)
         for scores in (alone, together)
     )
-    if unseen:
+    if unseen or not any(map(len, labels)):
         return bold
     pairs = zip(cautious, bold, strict=True)
-    return Calibration(*(a * (b / a) ** _SHARE_OF_ALL for a, b in pairs))
+    temperature, scale = (a * (b / a) ** _SHARE_OF_ALL for a, b in pairs)
+    return Calibration(temperature * (1 + _FEW_ROWS / class_size), scale)
 
 
 def fit_calibration(
