@@ -112,6 +112,27 @@ def test_shapes_are_separated_at_the_defaults(shape):
     assert not hasattr(model, "classes_")
 
 
+@pytest.mark.parametrize("rate", [0.3, 1.0])
+@pytest.mark.parametrize("most", [1, 9])
+def test_an_idle_flag_or_count_does_not_decide_the_clusters(rate, most, rng):
+    X, y = make_blobs(450, centers=[[0, 0, 0], [6, 0, 3], [0, 6, -3]], random_state=0)
+    X = np.c_[X, rng.poisson(rate, 450).clip(max=most)]
+    assert adjusted_rand_score(y, quick(n_components=3).fit_predict(X)) > 0.95
+    assert np.mean(quick().fit(X, few(y, 3)).transduction_ == y) > 0.98
+
+
+@pytest.mark.parametrize("dtype", [float, "Int64", "boolean", "str", "category"])
+def test_the_guides_recipe_marks_missing_labels_of_any_dtype(dtype):
+    X, y = blobs(30, 30)
+    labels = pd.Series(y).astype(dtype)
+    marked = labels.where(np.arange(60) < 12).astype(object).fillna(-1)
+    model = quick().fit(X, marked)
+    assert list(map(repr, model.predict(X).tolist())) == list(
+        map(repr, labels.tolist())
+    )
+    assert np.isfinite(model.score(X, marked))
+
+
 @pytest.mark.parametrize(("shape", "count"), [("moons", 1), ("rings", 3)])
 def test_unlabelled_rows_carry_a_few_labels_along_a_shape(shape, count):
     X, y = SHAPES[shape]

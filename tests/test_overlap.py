@@ -5,9 +5,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from skddm import DDMMixture
-from skddm._em import start
-from skddm._em.labelling import Guesses
-from skddm._em.overlap import part_overlaps
+from skddm._em import labelling, start
+from skddm._em.labelling import Guesses, guess_classes
+from skddm._em.overlap import _overlaps, part_overlaps
 from skddm._em.trials import Trials
 from skddm._em.views import make_views
 
@@ -42,17 +42,67 @@ def parted(X, y, labels, correlation):
 
 
 def test_pair_correlations_match_a_direct_sum(rng):
-    codes = np.r_[np.arange(31) % 3, [-1] * 5]
+    codes = np.repeat([0, 1, 2, -1], [5, 20, 6, 5])
     trials, scores = Trials(codes, 3), rng.random((6, 36, 3))
     hidden = np.einsum("tr,trc->rc", trials.labelled[0] & ~trials.labelled, scores)
     for a, b in (0, 1), (2, 0), (1, 2):
-        rows = np.isin(codes, (a, b))
-        margins, signs = (
-            hidden[rows, a] - hidden[rows, b],
-            np.where(codes[rows] == a, 1, -1),
-        )
-        cosine = margins @ signs / np.linalg.norm(margins) / np.linalg.norm(signs)
-        assert trials.pair_correlations(scores)[a, b] == pytest.approx(cosine)
+        margins = hidden[:, a] - hidden[:, b]
+        first, second = margins[codes == a], margins[codes == b]
+        size = np.sqrt((np.mean(first**2) + np.mean(second**2)) / 2)
+        expected = (first.mean() - second.mean()) / 2 / size
+        assert trials.pair_correlations(scores)[a, b] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("n_labels", [10, 40])
+def test_the_vote_tells_which_pair_overlaps_under_unequal_labels(n_labels, rng):
+    X, y, labels = twins(0)
+    labels[np.flatnonzero(y == 1)[:n_labels]] = 1
+    parting = guess_classes(make_views(X, np.zeros(6, int)), labels, 4, rng).parting
+    assert parting[0, 1] < 0.4
+    assert parting[2, 3] > 0.8
+
+
+@pytest.mark.parametrize(
+    ("counts", "doubt", "correlation", "expected"),
+    [
+        ([10, 10, 10], 0.1, 0.45, 0.5),
+        ([10, 50, 10], 0.1, -0.5, 1.0),
+        ([6, 50, 10], 0.1, 0.0, 0.2),
+        ([10, 10, 10], 0.8, 0.2, 0.0),
+        ([10, 10], 0.1, 0.0, 0.0),
+    ],
+)
+def test_overlap_is_relative_and_needs_labels(counts, doubt, correlation, expected):
+    guesses = Guesses(None, doubt, 0.0, np.full((len(counts),) * 2, correlation))
+    assert _overlaps(guesses, np.array(counts))[0, 1] == pytest.approx(expected)
+
+
+def test_a_slighter_overlap_moves_the_log_odds_in_proportion():
+    moves = []
+    for correlation in 0.3, 0.45:
+        before, after = parted(*twins(0, n_labels=20), correlation)
+        rows = (before != after).any(axis=1)
+        moves.append(np.diff(np.log(after[rows, :2] / before[rows, :2])))
+    assert_allclose(moves[0], 2 * moves[1], atol=1e-9)
+
+
+def test_a_row_whose_rival_is_another_class_is_left():
+    X, y, labels = twins(0, n_labels=20)
+    before = parted(X, y, labels, 0.0)[0]
+    before[-20:] = [0.6, 0.1, 0.29, 0.01]
+    guesses = Guesses(before, 0.3, 0.2, np.kron(1 - np.diag([1, 0]), np.ones((2, 2))))
+    after = part_overlaps(make_views(X, np.zeros(6, int)), labels, guesses)
+    assert_array_equal(after[-20:], before[-20:])
+    assert not np.allclose(after, before)
+
+
+def test_clean_gaps_leave_no_overlap(monkeypatch, rng):
+    y = np.arange(300) % 3
+    X, labels = rng.normal(size=(300, 2)) + 20 * np.c_[y], np.r_[y[:30], [-1] * 270]
+    monkeypatch.setattr(labelling, "_vote", lambda *_: rng.dirichlet([1] * 3, (6, 300)))
+    views = make_views(X, np.zeros(2, int))
+    shares = part_overlaps(views, labels, guess_classes(views, labels, 3, rng))
+    assert_array_equal(shares, np.eye(3)[y])
 
 
 def test_only_the_overlapping_pair_is_divided_anew():

@@ -74,6 +74,7 @@ def guess_classes(
         cut = Cut(views.standard, n_classes, random)
         meets = cut.parts.T @ known > 0
         if meets.sum() == n_classes and meets.any(axis=1).all() and cut.is_clean():
+            # No pair overlaps, and the cut's shares of zero have no log odds.
             error, parting = 0.0, np.ones_like(parting)
             if cut.overrules(shares):
                 shares, doubt = cut.parts @ meets, 0.0

@@ -1,4 +1,4 @@
-"""Let the labels alone part two classes that overlap, among others that do not.
+"""Let the labels alone part two classes that overlap more than the others do.
 
 The vote weighs each learner over all classes, so graphs and mixtures that find the
 separate ones also decide the overlapping pair. There they split the rows along some
@@ -17,27 +17,29 @@ from .views import Views, whitened
 # A pair begins to overlap where its correlation with hidden labels is below both
 # the whole vote's and the first number, and overlaps fully the second number lower.
 _PARTED, _SHORTFALL = 0.6, 0.3
-# With few labels in a class, separate classes seem to overlap by chance, so its
-# pairs count only between these numbers.
+# With few labels, separate classes seem to overlap by chance. A class's pairs do not
+# count up to the first number of labels, and count fully from the second.
 _LABELS = (5, 10)
 # The kernels' weight against the guesses, in a pair that overlaps fully.
 _MOST_WEIGHT = 0.8
 # The kernels give way as they trail the vote by these numbers of standard errors.
 _TRAILING = (1, 2)
+# Overlapping classes have noisy labels, so the kernels are smoother than the vote's.
 _SHARPNESS, _RIDGE = 0.3, 0.2
 
 
 def part_overlaps(views: Views, codes: np.ndarray, guesses: Guesses) -> np.ndarray:
     """Divide a row's share anew between its two likeliest classes, if they overlap."""
     shares, free = guesses.shares.copy(), codes == UNLABELLED
-    overlaps = _overlaps(guesses, np.bincount(codes[~free]))
+    counts = np.bincount(codes[~free])
+    overlaps = _overlaps(guesses, counts)
     ranking = np.argsort(-shares, axis=1)[:, :2]
     pairs = np.sort(ranking, axis=1)
     for pair in np.unique(pairs[free & (overlaps[*pairs.T] > 0)], axis=0):
         inside = np.isin(ranking[:, 0], pair)
         sides = np.where(free, UNLABELLED, codes == pair[1])[inside]
         new, merit = _kernel_odds(Views(*(view[inside] for view in views)), sides)
-        lag = (guesses.parting[*pair] - merit) * np.sqrt(np.sum(inside & ~free))
+        lag = (guesses.parting[*pair] - merit) * np.sqrt(4 / np.sum(1 / counts[pair]))
         weight = overlaps[*pair] * np.interp(lag, _TRAILING, (_MOST_WEIGHT, 0))
 
         rows, new = np.flatnonzero(inside & free), new[free[inside]]
@@ -53,6 +55,7 @@ def part_overlaps(views: Views, codes: np.ndarray, guesses: Guesses) -> np.ndarr
 def _overlaps(guesses: Guesses, counts: np.ndarray) -> np.ndarray:
     """Return how much worse each two classes were parted than most, from 0 to 1."""
     if len(counts) == 2:
+        # The vote was weighed on this very pair.
         return np.zeros((2, 2))
     shortfall = (min(1 - guesses.doubt, _PARTED) - guesses.parting) / _SHORTFALL
     fewest = np.minimum.outer(counts, counts)

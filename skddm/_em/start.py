@@ -13,7 +13,7 @@ from .clustering import divide_classes, guess_clusters
 from .labelling import amend, guess_classes
 from .labels import UNLABELLED, one_hot
 from .overlap import part_overlaps
-from .views import MAX_DIMENSIONS, make_views
+from .views import MAX_DIMENSIONS, dequantised, make_views
 
 _MAX_ROWS = 6000
 _MAX_LABELS = 1000
@@ -59,8 +59,8 @@ def first_responsibilities(
         )
     size = _sample_size(problem, len(owners), n_labels * free.any(), seconds)
     rows = _sample(codes, problem.data.weights, size, random)
-    values = problem.source.values(rows)
-    views = make_views(values, problem.source.schema.n_categories)
+    values, kinds = problem.source.values(rows), problem.source.schema.n_categories
+    views = make_views(dequantised(values, kinds, labelled=not free.all()), kinds)
     shares, error = classes[rows], 0.0
     if free.all():
         shares = guess_clusters(views, n_classes, random)

@@ -56,10 +56,14 @@ class Trials:
         return float(products.mean()) if products.size else _SEPARATE
 
     def pair_correlations(self, scores: np.ndarray) -> np.ndarray:
-        """Return how well ``scores`` part the hidden labels of each two classes."""
+        """Return how well ``scores`` part the hidden labels of each two classes.
+
+        Both count equally, or always naming the one with more labels would do well.
+        """
         guesses, truth = scores[self._hidden], self.known[0, self._hidden[1]]
         margins = (guesses * truth).sum(axis=1, keepdims=True) - guesses
-        sums = np.array([truth.T @ margins**power for power in range(3)])
+        weights = truth / truth.sum(axis=0).clip(min=1)
+        sums = np.array([weights.T @ margins**power for power in range(3)])
         count, total, squares = sums + sums.swapaxes(1, 2)
         return total / np.sqrt(count * squares + 1e-12)
 

@@ -18,6 +18,11 @@ _MAX_CATEGORIES = 16
 _CLIPPED = 0.002
 # Every category is a clean gap, whether or not it matters, so one view plays them down.
 _FAINT = 0.3
+# A column is coarse if its deviation is under the first number of steps, and its
+# values occur the second number of times on average.
+_COARSE, _LEAST_TIES = 2.0, 4
+# Labels hold a guess in place, so noise pays only where one value has this share.
+_DOMINANT = 0.45
 
 
 class Views(NamedTuple):
@@ -29,13 +34,39 @@ class Views(NamedTuple):
 
 def make_views(values: np.ndarray, n_categories: np.ndarray) -> Views:
     """Turn values with categories and gaps into complete coordinates."""
-    numbers = values[:, (n_categories == 0) & ~np.isnan(values).all(axis=0)]
-    codes = [_indicators(values[:, k]) for k in np.flatnonzero(n_categories)]
+    counts = np.array([len(_seen(column)[0]) for column in values.T])
+    # A flag is a category, whether it is stored as a boolean or as a number.
+    coded = (n_categories > 0) | (counts == 2)
+    numbers = values[:, ~coded & (counts > 0)]
+    codes = [_indicators(column) for column in values.T[coded]]
     faint = [_FAINT * marks for marks in codes] if numbers.size else codes
     return Views(
         _complete(np.hstack([_standardise(_clipped(numbers)), *faint])),
         _complete(np.hstack([_standardise(_normal_scores(numbers)), *codes])),
     )
+
+
+def dequantised(
+    values: np.ndarray, n_categories: np.ndarray, labelled: bool
+) -> np.ndarray:
+    """Spread the values of coarse columns, such as small counts, over their steps.
+
+    Otherwise each value is a cluster of no width, which outdoes any real one.
+    """
+    values, random = values.copy(), np.random.default_rng(0)
+    for column in (values[:, k] for k in np.flatnonzero(n_categories == 0)):
+        seen, counts = _seen(column)
+        tied = 2 < len(seen) <= counts.sum() / _LEAST_TIES
+        if not tied or (labelled and counts.max() < _DOMINANT * counts.sum()):
+            continue
+        step = np.diff(seen).min()
+        if np.nanstd((column - seen[0]) / step) < _COARSE:
+            column += step * random.uniform(-0.5, 0.5, len(column))
+    return values
+
+
+def _seen(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return np.unique(column[~np.isnan(column)], return_counts=True)
 
 
 def _clipped(numbers: np.ndarray) -> np.ndarray:
@@ -66,7 +97,7 @@ def _or_one(scales: np.ndarray) -> np.ndarray:
 
 def _indicators(codes: np.ndarray) -> np.ndarray:
     """Two categories lie as far apart as two draws of a standardised number."""
-    seen, counts = np.unique(codes[~np.isnan(codes)], return_counts=True)
+    seen, counts = _seen(codes)
     common = seen[np.argsort(-counts, kind="stable")[:_MAX_CATEGORIES]]
     marks = np.where(np.isnan(codes)[:, None], np.nan, codes[:, None] == common)
     return marks - np.nanmean(marks, axis=0) if len(seen) else marks
