@@ -16,7 +16,7 @@ from ._engine.checks import WEIGHT, Range
 from ._engine.held_out import HeldOut, draw_held_out
 from ._engine.history import History, mean_history
 from ._engine.joint import ConditionalDDM, log_posterior
-from ._engine.labels import check_labels, check_priors, label_codes
+from ._engine.labels import check_labels, check_priors, label_codes, without_objects
 from ._engine.model import TableModel
 from ._engine.orders import column_orders, log_mean, sample_orders
 from ._engine.ownership import Ownership
@@ -219,7 +219,7 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         if first and classes is None:
             raise ValueError("classes must be passed on the first call to partial_fit.")
         if first:
-            self.classes_ = np.unique(classes)
+            self.classes_ = without_objects(np.unique(classes))
         elif classes is not None and not np.array_equal(
             np.unique(classes), self.classes_
         ):
@@ -300,6 +300,7 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
 
         ``train`` is also told by what share of the time its order must be done.
         """
+        self._find_relations(problem)
         starts, models, histories, held = self._starts(problem, previous), [], [], []
         for number, (fold, start) in enumerate(starts, 1):
             model, history = train(fold, start, number / len(starts))
@@ -314,6 +315,7 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
             guess, unseen = problem.data.temperature, len(problem.source.extra) > 0
             n_rows = self._rows_seen() + problem.shape.n_rows
             class_size = n_rows / int(np.count_nonzero(self.class_prior_))
+            held = [rows._replace(values=self._screened(rows.values)) for rows in held]
             calibration = held_out_calibration(
                 models, held, self.class_prior_, guess, unseen, class_size
             )
@@ -365,7 +367,10 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         return log_mean(self._map(self._order_scores, X))
 
     def _calibrated(self, X: Any) -> np.ndarray:
-        scores, trained = self._map_mended(self._order_scores, X), self.class_prior_ > 0
+        scores, trained = (
+            self._map_screened(self._order_scores, X),
+            self.class_prior_ > 0,
+        )
         calibration = Calibration(self.temperature_, self.evidence_scale_)
         evidence = np.zeros((len(scores), len(trained)))
         evidence[:, trained] = calibration.evidence(scores[..., trained])
@@ -437,6 +442,25 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         """
         codes = self._calibrated(X).argmax(axis=1)
         return self.classes_[codes]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy of `predict`.
+
+        Parameters
+        ----------
+        X : frame or array-like of shape (n_samples, n_features)
+            Rows to classify.
+        y : array-like of shape (n_samples,)
+            Their labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Weights of the mean.
+
+        Returns
+        -------
+        accuracy : float
+            The share of the rows that are labelled rightly.
+        """
+        return super().score(X, check_labels(y, X, "y"), sample_weight)
 
     def predict_ownership(self, X: Any) -> np.ndarray:
         """Return a p-value of belonging, for each row and class.

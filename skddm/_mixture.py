@@ -162,6 +162,7 @@ class DDMMixture(DensityMixin, ConditionalDDM):
             owners = self._plan_components(problem, classes, kept)
             if previous is not None:
                 owners = self._same_components(classes, owners)
+            self._find_relations(problem)
             run = self._best_run(problem, previous, kept, owners)
             self._keep(problem, run.model, run.history)
             self._describe(run, classes, owners)
@@ -267,7 +268,7 @@ class DDMMixture(DensityMixin, ConditionalDDM):
         return self.weights_
 
     def _log_probabilities(self, X: Any) -> np.ndarray:
-        scores = self._map_mended(TableModel.class_scores, X)
+        scores = self._map_screened(TableModel.class_scores, X)
         beliefs = Beliefs.of(scores, self.weights_, self._owners)
         return beliefs.softened(self.temperature_)
 

@@ -238,8 +238,10 @@ def test_priors_by_label():
 )
 def test_labels_keep_their_type(names, dtype):
     X, y = blobs([20, 20])
-    model = quick().fit(X, pd.Series(np.array(names)[y]).astype(dtype))
+    labels = pd.Series(np.array(names)[y]).astype(dtype)
+    model = quick().fit(X, labels)
     assert repr(model.classes_.tolist()) == repr(names)
+    assert model.score(X, labels) > 0.9
 
 
 def test_with_ten_rows_a_class_most_errors_are_expected():

@@ -117,8 +117,24 @@ def test_shapes_are_separated_at_the_defaults(shape):
 def test_an_idle_flag_or_count_does_not_decide_the_clusters(rate, most, rng):
     X, y = make_blobs(450, centers=[[0, 0, 0], [6, 0, 3], [0, 6, -3]], random_state=0)
     X = np.c_[X, rng.poisson(rate, 450).clip(max=most)]
+    if most > 1:
+        X[0, -1] = X[:, -1].mean()
     assert adjusted_rand_score(y, quick(n_components=3).fit_predict(X)) > 0.95
     assert np.mean(quick().fit(X, few(y, 3)).transduction_ == y) > 0.98
+
+
+@pytest.mark.parametrize("dtype", [float, bool])
+def test_flags_that_go_together_make_clusters(dtype, rng):
+    y = np.arange(300) % 2
+    flags = pd.DataFrame((rng.random((300, 6)) < 0.05) ^ np.c_[y]).astype(dtype)
+    X = flags.join(pd.DataFrame(rng.normal(size=(300, 4)), columns=range(6, 10)))
+    assert adjusted_rand_score(y, quick(n_components=2).fit_predict(X)) > 0.9
+
+
+def test_a_few_evenly_spaced_rows_are_the_clusters():
+    y = np.arange(300) % 6
+    X = 10.0 * np.c_[y % 3, y // 3]
+    assert adjusted_rand_score(y, quick(n_components=6).fit_predict(X)) == 1
 
 
 @pytest.mark.parametrize("dtype", [float, "Int64", "boolean", "str", "category"])

@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 
 from skddm import DDMClassifier, DDMMixture
 from skddm._engine import relations
@@ -35,19 +35,36 @@ def test_a_rounded_copy_changes_the_density_but_not_the_probabilities(model, col
     rounded = X.copy()
     rounded[:, column] = X[:, column].round(1)
     assert np.mean(model.predict(rounded) == y) > 0.9
-    assert_allclose(model.predict_proba(rounded), model.predict_proba(X), atol=0.05)
+    assert np.abs(model.predict_proba(rounded) - model.predict_proba(X)).mean() < 0.02
     assert np.median(model.score_samples(X) - model.score_samples(rounded)) > 10
     assert_array_equal(rounded[:, column], X[:, column].round(1))
 
 
-def test_only_a_broken_cell_is_mended(model):
-    X = table(4, seed=1)[0]
-    given = X.copy()
-    given[0, 0] = given[1, 2] = given[2, 1] = np.nan
-    given[2, 2] += 0.1
-    expected = given.copy()
-    expected[2, 2] = X[2, 2]
-    assert_allclose(relations.Relations(**model._relations).mended(given), expected)
+def test_a_break_hides_one_cell_and_a_gross_one_all_of_its_relation(model):
+    X = table(5, seed=1)[0]
+    X[0, [0, 2]] = np.nan, 1000
+    X[1, [1, 2]] += np.nan, 0.1
+    X[2, 1] += 0.1
+    X[3, 4] += 5
+    expected = X.copy()
+    expected[1, 2] = expected[2, 4] = expected[3, [1, 3, 4]] = np.nan
+    assert_array_equal(model._screened(X), expected)
+
+
+def test_a_rounded_total_does_not_hide_its_small_telling_part(rng):
+    y = np.arange(600) % 2
+    price, fee = rng.normal(1000, 100, 600), rng.normal(size=600) + 4 * y
+    X = np.c_[price + fee, price, fee]
+    model = DDMClassifier(**QUICK).fit(X[:300], y[:300])
+    X[:, 0] = X[:, 0].round(-1)
+    assert model.score(X[300:], y[300:]) > 0.93
+
+
+def test_validation_rows_that_break_a_copy_calibrate_as_they_are_classified():
+    X_val, y_val = table(150, seed=1)
+    X_val[:, 2] = X_val[:, 2].round()
+    model = DDMClassifier(**QUICK).fit(*table(300), X_val=X_val, y_val=y_val)
+    assert model.predict_proba(X_val).max(axis=1).mean() > 0.85
 
 
 @pytest.mark.parametrize("streamed", [False, True])
@@ -61,9 +78,8 @@ def test_a_relation_that_a_rare_class_breaks_is_kept_as_evidence(streamed, monke
             model.partial_fit(X[rows], y[rows], classes=[0, 1, 2])
     else:
         model.fit(X, y)
-    found = relations.Relations(**model._relations)
-    assert_array_equal(found.columns[-2:], [2, 4])
-    assert_array_equal(found.mended(X), X)
+    assert_array_equal(model._relations["leads"], [2, 4])
+    assert_array_equal(model._screened(X), X)
 
 
 def test_few_rows_obey_no_relation_by_chance(rng):

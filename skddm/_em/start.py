@@ -60,7 +60,8 @@ def first_responsibilities(
     size = _sample_size(problem, len(owners), n_labels * free.any(), seconds)
     rows = _sample(codes, problem.data.weights, size, random)
     values, kinds = problem.source.values(rows), problem.source.schema.n_categories
-    views = make_views(dequantised(values, kinds, labelled=not free.all()), kinds)
+    spread = dequantised(values, kinds, len(owners), labelled=not free.all())
+    views = make_views(spread, kinds)
     shares, error = classes[rows], 0.0
     if free.all():
         shares = guess_clusters(views, n_classes, random)

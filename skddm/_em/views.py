@@ -1,5 +1,6 @@
 """Unit-free coordinates of a sample of rows, in which distances make sense."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -18,10 +19,15 @@ _MAX_CATEGORIES = 16
 _CLIPPED = 0.002
 # Every category is a clean gap, whether or not it matters, so one view plays them down.
 _FAINT = 0.3
-# A column is coarse if its deviation is under the first number of steps, and its
-# values occur the second number of times on average.
-_COARSE, _LEAST_TIES = 2.0, 4
-# Labels hold a guess in place, so noise pays only where one value has this share.
+# As its correlation with two other columns rises between these numbers, a category
+# grows to the weight of a standardised number.
+_LINKED, _FULL = (0.3, 0.6), 2**0.5
+# Each indicator is compared with about this many others at most.
+_COMPARED = 256
+# A column is coarse if its deviation is under the first number of steps, and the second
+# number of its rows hold a level: a value that occurs the third number of times.
+_COARSE, _ON_LEVELS, _LEAST_TIES = 2.0, 0.8, 4
+# With labels, a column is spread only if one value fills this share of its rows.
 _DOMINANT = 0.45
 
 
@@ -39,7 +45,7 @@ def make_views(values: np.ndarray, n_categories: np.ndarray) -> Views:
     coded = (n_categories > 0) | (counts == 2)
     numbers = values[:, ~coded & (counts > 0)]
     codes = [_indicators(column) for column in values.T[coded]]
-    faint = [_FAINT * marks for marks in codes] if numbers.size else codes
+    faint = [_played_down(np.hstack(codes))] if numbers.size and codes else codes
     return Views(
         _complete(np.hstack([_standardise(_clipped(numbers)), *faint])),
         _complete(np.hstack([_standardise(_normal_scores(numbers)), *codes])),
@@ -47,22 +53,44 @@ def make_views(values: np.ndarray, n_categories: np.ndarray) -> Views:
 
 
 def dequantised(
-    values: np.ndarray, n_categories: np.ndarray, labelled: bool
+    values: np.ndarray, n_categories: np.ndarray, n_components: int, labelled: bool
 ) -> np.ndarray:
     """Spread the values of coarse columns, such as small counts, over their steps.
 
     Otherwise each value is a cluster of no width, which outdoes any real one.
     """
+    if len(np.unique(values, axis=0)) <= 2 * n_components:
+        # So few distinct rows are themselves the clusters.
+        return values
     values, random = values.copy(), np.random.default_rng(0)
     for column in (values[:, k] for k in np.flatnonzero(n_categories == 0)):
         seen, counts = _seen(column)
-        tied = 2 < len(seen) <= counts.sum() / _LEAST_TIES
+        # A stray value, such as an imputed mean, says nothing of the step.
+        levels = seen[counts >= _LEAST_TIES]
+        share = counts[counts >= _LEAST_TIES].sum() / max(counts.sum(), 1)
+        tied = len(seen) > 2 and len(levels) > 1 and share > _ON_LEVELS
         if not tied or (labelled and counts.max() < _DOMINANT * counts.sum()):
             continue
-        step = np.diff(seen).min()
+        step = np.diff(levels).min()
         if np.nanstd((column - seen[0]) / step) < _COARSE:
             column += step * random.uniform(-0.5, 0.5, len(column))
     return values
+
+
+def _played_down(marks: np.ndarray) -> np.ndarray:
+    """Shrink indicators, unless they go together as those of real clusters do.
+
+    Copies and one-hot columns go together too, but leave some combination unused.
+    """
+    filled = _standardise(np.nan_to_num(marks))
+    some = slice(None, None, 1 + marks.shape[1] // _COMPARED)
+    links = np.abs(filled.T @ filled[:, some]) / len(marks)
+    sides = [(marks > 0).astype(float), (marks < 0).astype(float)]
+    for one, other in itertools.product(sides, sides):
+        links *= one.T @ other[:, some] > 0
+    # A flag has two indicators, so the third strongest link is to a second column.
+    second = np.sort(np.pad(links, ((0, 0), (3, 0))))[:, -3]
+    return marks * np.interp(second, _LINKED, (_FAINT, _FULL))
 
 
 def _seen(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

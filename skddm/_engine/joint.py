@@ -10,7 +10,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from .base import BaseDDM
 from .checks import COUNT, Range, make_generator
-from .history import History
 from .model import TableModel
 from .problem import Problem
 from .relations import Relations
@@ -19,7 +18,7 @@ from .relations import Relations
 class ConditionalDDM(BaseDDM):
     """Everything derives from the log density of each row in each class."""
 
-    _relations: dict[str, np.ndarray] | None = None
+    _relations: dict[str, np.ndarray] | None
 
     _ranges: ClassVar[dict[str, Range]] = {
         **BaseDDM._ranges,
@@ -34,20 +33,24 @@ class ConditionalDDM(BaseDDM):
         with np.errstate(divide="ignore"):
             return np.log(self._priors())
 
-    def _keep(self, problem: Problem, model: TableModel, history: History) -> None:
+    def _find_relations(self, problem: Problem) -> None:
+        """Seek `Relations` in a first fit; a continued one can only loosen them."""
         if not hasattr(self, "_model"):
             relations = Relations.of(problem)
             self._relations = None if relations is None else relations._asdict()
         elif self._relations is not None:
             self._relations = Relations(**self._relations).admitting(problem)._asdict()
-        super()._keep(problem, model, history)
 
-    def _map_mended(self, function: Callable[..., np.ndarray], X: Any) -> np.ndarray:
-        """`_map` over rows whose broken `Relations` are mended, to compare classes."""
+    def _screened(self, values: np.ndarray) -> np.ndarray:
+        """Hide the cells that break `Relations`, before classes are compared."""
         if self._relations is None:
-            return self._map(function, X)
-        mended = Relations(**self._relations).mended
-        return self._map(lambda model, x, dtype: function(model, mended(x), dtype), X)
+            return values
+        return Relations(**self._relations).screened(values)
+
+    def _map_screened(self, function: Callable[..., np.ndarray], X: Any) -> np.ndarray:
+        return self._map(
+            lambda model, x, dtype: function(model, self._screened(x), dtype), X
+        )
 
     def _class_scores(self, X: Any) -> np.ndarray:
         return self._map(TableModel.class_scores, X)

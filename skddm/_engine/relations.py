@@ -15,88 +15,97 @@ from .problem import Problem
 _ROWS, _MAX_COLUMNS, _CHUNK_CELLS = 4000, 1000, 2**20
 # A column with a larger share of gaps would leave too few complete rows.
 _MOST_GAPS = 0.2
-# A column follows from others if they leave less than this share of its deviation.
-_TIGHT = 0.01
-# A relation is broken beyond this multiple of its largest error in training, plus
-# the second number of the column's deviations, which the model does not resolve.
-_SLACK, _UNRESOLVED = 3.0, 3e-5
-# A missing cell is taken to lie within this many deviations of its mean.
-_REACH = 6.0
+# The rest are in standard deviations. Anything below the first is no part of a
+# column, and the model does not resolve the second.
+_NEGLIGIBLE, _UNRESOLVED = 1e-4, 3e-5
+# A larger break than this is no rounding, and any of its cells may be the wrong one.
+_GROSS = 0.25
+# A relation is broken beyond this multiple of its largest error in training.
+_SLACK = 3.0
 
 
 class Relations(NamedTuple):
-    """Some standardised columns as functions of the others.
+    """Weighted sums of standardised columns that are zero.
 
     Attributes
     ----------
     columns : ndarray of int
-        Positions in the table, of the free columns and then of those that follow.
+        Their positions in the table.
     mean, deviation : ndarray of the same shape
-    slopes : ndarray of shape (free, following)
-    limits : ndarray of shape (following,)
-        The largest errors that do not break the relations.
+    weights : ndarray of shape (columns, relations)
+    leads : ndarray of shape (relations,)
+        The entry of `columns` that the others fix best. Its weight is 1.
+    limits : ndarray of shape (relations,)
+        The largest sums that break nothing.
     """
 
     columns: np.ndarray
     mean: np.ndarray
     deviation: np.ndarray
-    slopes: np.ndarray
+    weights: np.ndarray
+    leads: np.ndarray
     limits: np.ndarray
 
     @classmethod
     def of(cls, problem: Problem) -> Self | None:
         """Find the relations among the numeric columns of a table, if it has any."""
-        n_rows, n_columns = problem.shape
-        if n_columns > _MAX_COLUMNS or problem.parameters.image_shape is not None:
+        suits = problem.settings["bijection"] == "autoregressive"
+        if not suits or problem.shape.n_columns > _MAX_COLUMNS:
             return None
-        rows = np.random.default_rng(0).choice(
-            n_rows, min(n_rows, _ROWS), replace=False
-        )
-        values = problem.source.values(rows)
-        numeric = problem.source.schema.n_categories == 0
-        columns = np.flatnonzero(numeric & (np.isnan(values).mean(0) <= _MOST_GAPS))
-        values = values[:, columns]
-        values = np.unique(values[~np.isnan(values).any(1)], axis=0)
+        columns, values = _complete_sample(problem)
         # Fewer rows would obey some relation by chance.
         if not 0 < 2 * len(columns) <= len(values) - 10:
             return None
-        varies = np.ptp(values, axis=0) > 0
-        columns, values = columns[varies], values[:, varies]
         mean, extent = values.mean(0), np.ptp(values, axis=0)
         deviation = extent * ((values - mean) / extent).std(0)
         points = (values - mean) / deviation
         left = np.abs(qr(points, mode="r")[0].diagonal()) / np.sqrt(len(points))
-        if not (follows := left < _TIGHT).any():
+        if not (follows := left < _NEGLIGIBLE).any():
             return None
-        slopes = np.linalg.lstsq(points[:, ~follows], points[:, follows])[0]
-        order = np.argsort(follows, kind="stable")
-        limits = np.zeros(follows.sum())
-        found = cls(columns[order], mean[order], deviation[order], slopes, limits)
+        weights = np.eye(len(columns))[:, follows]
+        weights[~follows] = -np.linalg.lstsq(points[:, ~follows], points[:, follows])[0]
+        # Among about equal weights the later column leads, so no two copies share one.
+        leads = (np.abs(weights) * (1 + follows[:, None] / 2)).argmax(0)
+        weights /= weights[leads, np.arange(len(leads))]
+        found = cls(columns, mean, deviation, weights, leads, np.zeros(len(leads)))
         return found.admitting(problem)
 
     def admitting(self, problem: Problem) -> Self:
         """Widen the limits for all rows, since a rare class may be what breaks one."""
         limits, (n_rows, n_columns) = self.limits, problem.shape
         for part in spans(n_rows, _CHUNK_CELLS // n_columns):
-            values = problem.source.values(np.arange(part.start, part.stop))
-            errors = self._compare(values)[1]
-            limits = np.fmax(limits, _SLACK * np.fmax.reduce(errors))
+            errors = self._errors(problem.source.values(np.r_[part]))
+            limits = np.maximum(limits, _SLACK * errors.max(0))
         return self._replace(limits=limits)
 
-    def mended(self, values: np.ndarray) -> np.ndarray:
-        """Give each cell that breaks its relation the value that the others imply."""
-        implied, errors = self._compare(values)
-        rows, broken = np.nonzero(errors > self.limits + _UNRESOLVED)
-        places, values = len(self.slopes) + broken, values.copy()
-        values[rows, self.columns[places]] = (
-            self.mean[places] + self.deviation[places] * implied[rows, broken]
-        )
+    def screened(self, values: np.ndarray) -> np.ndarray:
+        """Hide the lead of each broken relation; after a gross break, all its cells."""
+        errors, values = self._errors(values), values.copy()
+        broken = errors > self.limits + _UNRESOLVED
+        rows, cells = np.nonzero((broken & (errors > _GROSS)) @ self._members().T)
+        values[rows, self.columns[cells]] = np.nan
+        rows, relations = np.nonzero(broken)
+        values[rows, self.columns[self.leads[relations]]] = np.nan
         return values
 
-    def _compare(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the implied cells, and their errors beyond what gaps could explain."""
+    def _members(self) -> np.ndarray:
+        return (np.abs(self.weights) > _NEGLIGIBLE).astype(float)
+
+    def _errors(self, values: np.ndarray) -> np.ndarray:
+        """Return the sums' sizes, as (rows, relations); zero where a gap hides one."""
         points = (values[:, self.columns] - self.mean) / self.deviation
-        free, following = np.hsplit(points, [len(self.slopes)])
-        implied = np.nan_to_num(free) @ self.slopes
-        unknown = _REACH * np.isnan(free) @ np.abs(self.slopes)
-        return implied, np.abs(following - implied) - unknown
+        complete = np.isnan(points) @ self._members() == 0
+        return np.abs(np.nan_to_num(points) @ self.weights) * complete
+
+
+def _complete_sample(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+    """Return the numeric columns that vary, and distinct complete rows of them."""
+    n_rows = problem.shape.n_rows
+    rows = np.random.default_rng(0).choice(n_rows, min(n_rows, _ROWS), replace=False)
+    values = problem.source.values(rows)
+    numeric = problem.source.schema.n_categories == 0
+    columns = np.flatnonzero(numeric & (np.isnan(values).mean(0) <= _MOST_GAPS))
+    values = values[:, columns]
+    values = np.unique(values[~np.isnan(values).any(1)], axis=0)
+    varies = (values != values[:1]).any(0)
+    return columns[varies], values[:, varies]

@@ -16,7 +16,7 @@ _LOG_RANGE = (-6.0, 6.0)
 # Every row is scored in every class, and this many scores are enough.
 _SCORES, _LEAST_ROWS = 40_000, 500
 _SHARE_OF_ALL = 0.33
-# With this many rows a class, fresh rows need twice the temperature that folds do.
+# Fresh rows need the temperature of the folds times 1 + this / (rows a class).
 _FEW_ROWS = 6
 # The log-normal prior of the evidence scale.
 _SCALE, _SCALE_DEVIATION = 5.0, 0.6
