@@ -24,8 +24,9 @@ _FAINT = 0.3
 _LINKED, _FULL = (0.3, 0.6), 2**0.5
 # Each indicator is compared with about this many others at most.
 _COMPARED = 256
-# A column is coarse if its deviation is under the first number of steps, and the second
-# number of its rows hold a level: a value that occurs the third number of times.
+# A column is coarse if its deviation is under the first number of steps. Its commonest
+# value aside, the second share of its rows must hold a value that occurs the third
+# number of times.
 _COARSE, _ON_LEVELS, _LEAST_TIES = 2.0, 0.8, 4
 # With labels, a column is spread only if one value fills this share of its rows.
 _DOMINANT = 0.45
@@ -65,11 +66,11 @@ def dequantised(
     values, random = values.copy(), np.random.default_rng(0)
     for column in (values[:, k] for k in np.flatnonzero(n_categories == 0)):
         seen, counts = _seen(column)
+        if len(seen) <= 2 or (labelled and counts.max() < _DOMINANT * counts.sum()):
+            continue
         # A stray value, such as an imputed mean, says nothing of the step.
-        levels = seen[counts >= _LEAST_TIES]
-        share = counts[counts >= _LEAST_TIES].sum() / max(counts.sum(), 1)
-        tied = len(seen) > 2 and len(levels) > 1 and share > _ON_LEVELS
-        if not tied or (labelled and counts.max() < _DOMINANT * counts.sum()):
+        levels, rest = seen[counts >= _LEAST_TIES], np.sort(counts)[:-1]
+        if np.average(rest >= _LEAST_TIES, weights=rest) < _ON_LEVELS:
             continue
         step = np.diff(levels).min()
         if np.nanstd((column - seen[0]) / step) < _COARSE:
