@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs
+from scipy.special import logsumexp
 from sklearn.base import DensityMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import ClassifierTags, Tags, check_consistent_length
@@ -267,8 +268,8 @@ class DDMMixture(DensityMixin, ConditionalDDM):
     def _priors(self) -> np.ndarray:
         return self.weights_
 
-    def _log_probabilities(self, X: Any) -> np.ndarray:
-        scores = self._map_screened(TableModel.class_scores, X)
+    def _log_probabilities(self, scores: np.ndarray) -> np.ndarray:
+        """Turn the components' log densities into the classes' log probabilities."""
         beliefs = Beliefs.of(scores, self.weights_, self._owners)
         return beliefs.softened(self.temperature_)
 
@@ -309,7 +310,8 @@ class DDMMixture(DensityMixin, ConditionalDDM):
             In the order of `classes_`; without labels, one column for each
             component.
         """
-        return np.exp(self._log_probabilities(X))
+        scores = self._map_screened(TableModel.class_scores, X)
+        return np.exp(self._log_probabilities(scores))
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the most probable class or cluster.
@@ -346,12 +348,15 @@ class DDMMixture(DensityMixin, ConditionalDDM):
         score : float
             In nats for each row.
         """
-        scores = self.score_samples(X)
+        by_component = self._class_scores(X)
+        scores = logsumexp(by_component + self._log_priors(), axis=1)
         if y is not None and hasattr(self, "classes_"):
             codes = codes_in(y, self.classes_)
             check_consistent_length(scores, codes)
             rows = np.flatnonzero(codes != UNLABELLED)
-            scores[rows] += self._log_probabilities(X)[rows, codes[rows]]
+            if self._relations is not None:
+                by_component = self._map_screened(TableModel.class_scores, X)
+            scores[rows] += self._log_probabilities(by_component)[rows, codes[rows]]
         return weighted_mean(scores, sample_weight)
 
     def sample(

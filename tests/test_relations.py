@@ -40,6 +40,13 @@ def test_a_rounded_copy_changes_the_density_but_not_the_probabilities(model, col
     assert_array_equal(rounded[:, column], X[:, column].round(1))
 
 
+def test_a_mixtures_score_follows_its_probabilities_on_broken_rows():
+    model, (X, y) = DDMMixture(**QUICK).fit(*table(300)), table(30, seed=1)
+    X = X.round(1)
+    joint = model.score_samples(X) + np.log(model.predict_proba(X)[np.arange(30), y])
+    assert model.score(X, y) == pytest.approx(joint.mean())
+
+
 def test_a_break_hides_one_cell_and_a_gross_one_all_of_its_relation(model):
     X = table(5, seed=1)[0]
     X[0, [0, 2]] = np.nan, 1000
