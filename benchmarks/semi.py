@@ -36,10 +36,12 @@ def measure_split(data: dict[str, np.ndarray], method: str) -> Row:
         X, test = scaler.fit_transform(X), scaler.transform(test)
     else:
         model = ours("DDMMixture")
+    others, truth = X[y == -1], data["y_train"][y == -1]
     if method.startswith("labelled_only"):
         X, y = X[y != -1], y[y != -1]
     split = data | {"X_train": X, "y_train": y, "X_test": test}
     row = classifier_measures(model, split)
+    row["unlabelled_error"] = np.mean(model.predict(others) != truth)
     if hasattr(model, "predict_proba"):
         # Spreading gives NaN for a row whose neighbours no label reached.
         chance = 1 / len(model.classes_)
