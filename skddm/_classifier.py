@@ -367,10 +367,8 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         return log_mean(self._map(self._order_scores, X))
 
     def _calibrated(self, X: Any) -> np.ndarray:
-        scores, trained = (
-            self._map_screened(self._order_scores, X),
-            self.class_prior_ > 0,
-        )
+        scores = self._map_screened(self._order_scores, X)
+        trained = self.class_prior_ > 0
         calibration = Calibration(self.temperature_, self.evidence_scale_)
         evidence = np.zeros((len(scores), len(trained)))
         evidence[:, trained] = calibration.evidence(scores[..., trained])
