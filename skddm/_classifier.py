@@ -16,7 +16,13 @@ from ._engine.checks import WEIGHT, Range
 from ._engine.held_out import HeldOut, draw_held_out
 from ._engine.history import History, mean_history
 from ._engine.joint import ConditionalDDM, log_posterior
-from ._engine.labels import check_labels, check_priors, label_codes, without_objects
+from ._engine.labels import (
+    check_labels,
+    check_priors,
+    complete_labels,
+    label_codes,
+    without_objects,
+)
 from ._engine.model import TableModel
 from ._engine.orders import column_orders, log_mean, sample_orders
 from ._engine.ownership import Ownership
@@ -458,7 +464,7 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         accuracy : float
             The share of the rows that are labelled rightly.
         """
-        return super().score(X, check_labels(y, X, "y"), sample_weight)
+        return super().score(X, complete_labels(y, "y"), sample_weight)
 
     def predict_ownership(self, X: Any) -> np.ndarray:
         """Return a p-value of belonging, for each row and class.

@@ -2,6 +2,7 @@
 
 import pickle
 import time
+import warnings
 
 import joblib
 import numpy as np
@@ -613,6 +614,14 @@ def test_missing_labels_are_refused(missing):
     labels[3] = missing
     with pytest.raises(ValueError, match="y holds missing labels"):
         quick().fit(X, labels)
+
+
+def test_score_takes_a_few_rows_of_many_classes_without_a_warning():
+    X, y = blobs([3] * 25)
+    model = quick(max_iter=1, n_orders=1).fit(X, y)
+    with warnings.catch_warnings(action="error"):
+        score = model.score(X[::3], y[::3])
+    assert score == np.mean(model.predict(X[::3]) == y[::3])
 
 
 @pytest.mark.parametrize("y", [5, "oak", [0, 1]])

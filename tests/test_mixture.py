@@ -362,6 +362,7 @@ def test_text_labels_mix_with_the_number():
         ([-1, 1] * 10, "only one class, 1.*marks an unlabelled row"),
         ([0, 1, np.nan, 1] * 5, "NaN"),
         (np.array(["a", "b", None, -1] * 5, object), "missing labels"),
+        (["a", "b", "", ""] * 5, "empty text"),
         (np.linspace(0, 1, 20), "Unknown label type"),
         ([0, 1], "inconsistent"),
     ],

@@ -27,8 +27,10 @@ def read_labels(y: Any) -> tuple[np.ndarray, np.ndarray]:
             "y holds missing labels, or labels of several types. Mark an unlabelled "
             "row with the number -1."
         ) from None
-    if (classes != classes).any() or None in classes.tolist():
-        raise ValueError("y holds NaN or None. Mark an unlabelled row with -1.")
+    if (classes != classes).any() or not {None, ""}.isdisjoint(classes.tolist()):
+        raise ValueError(
+            "y holds NaN, None or empty text. Mark an unlabelled row with -1."
+        )
     # Repeating the classes spares them the warning for mostly unique labels.
     check_classification_targets(np.tile(classes, 2))
     codes = np.full(len(y), UNLABELLED)

@@ -30,20 +30,26 @@ def without_objects(labels: np.ndarray) -> np.ndarray:
     return labels
 
 
-def check_labels(y: Any, X: Any, name: str) -> np.ndarray:
-    """Return one label for each row of X."""
+def complete_labels(y: Any, name: str) -> np.ndarray:
+    """Return a vector of labels of one type, none of them missing."""
     if y is None:
         raise ValueError(
             "A classifier requires y to be passed, but the target y is None."
         )
     labels = without_objects(as_labels(y))
-    check_consistent_length(as_table(X), labels)
     if labels.dtype.kind == "f" and not np.isfinite(labels).all():
         raise ValueError(f"Input {name} contains NaN or infinity. {_UNLABELLED}")
     if labels.dtype == object and len({isinstance(v, str) for v in labels}) > 1:
         raise ValueError(
             f"{name} holds missing labels, or labels of several types. {_UNLABELLED}"
         )
+    return labels
+
+
+def check_labels(y: Any, X: Any, name: str) -> np.ndarray:
+    """Return one label to learn from for each row of X."""
+    labels = complete_labels(y, name)
+    check_consistent_length(as_table(X), labels)
     check_classification_targets(labels)
     return labels
 
