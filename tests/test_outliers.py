@@ -220,6 +220,17 @@ def test_an_unseen_category_stands_out_among_many_columns(rng):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_one_wrong_number_stands_out_among_many_columns(rng):
+    X = rng.normal(size=(1400, 60))
+    X[:, -1] = X[:, 0] + X[:, -1] / 10
+    detector = DDMOutlierDetector(random_state=0).fit(X[:1000])
+    usual, wrong = X[1000:], X[1000:].copy()
+    # Six deviations from the relation, but well within the column's range.
+    wrong[:, -1] = wrong[:, 0] + 0.6
+    assert np.mean(detector.predict(wrong) == -1) > 0.9
+    assert np.mean(detector.predict(usual) == -1) < 0.09
+
+
 def test_a_spent_budget_calibrates_on_fewer_gappy_rows(rng):
     X = rng.normal(size=(4000, 3))
     X[:2000][rng.random((2000, 3)) < 0.2] = np.nan

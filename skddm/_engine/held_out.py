@@ -43,14 +43,14 @@ class HeldOut(NamedTuple):
         width = joined.values.shape[1] * (joined.labels.max(initial=0) + 1)
         return joined.first(int(np.clip(_POOLED_CELLS // width, 100, _KEPT_ROWS)))
 
-    def scores(self, model: TableModel) -> np.ndarray:
-        """Return each row's log density in its class by its member, as if new."""
-        scores = np.empty(len(self.labels))
+    def cell_scores(self, model: TableModel) -> np.ndarray:
+        """Return each cell's log density in its row's class and member, as if new."""
+        scores = np.empty(self.values.shape)
         with isolated(model.bijection.device):
             for part in spans(len(scores), model.bijection.chunk_size):
                 values, labels, members, own = self.take(part)
                 terms = model.member_scores(values, torch.float64, labels, own)
-                scores[part] = terms[np.arange(len(terms)), members].sum(1)
+                scores[part] = terms[np.arange(len(terms)), members]
         return scores
 
     def class_scores(self, model: TableModel) -> np.ndarray:

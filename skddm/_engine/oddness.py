@@ -13,7 +13,7 @@ from .calibration import by_pattern
 from .held_out import HeldOut
 from .model import TableModel
 from .neighbours import Neighbours
-from .ownership import reference_scores
+from .ownership import reference_cells
 from .rarity import Rarity
 
 # A pattern of gaps is calibrated on fewer rows if it has very many like it.
@@ -93,7 +93,7 @@ class Oddness:
         return scores
 
     def _judge(
-        self, values: np.ndarray, verdict: Callable[[Rarity, np.ndarray], np.ndarray]
+        self, values: np.ndarray, verdict: Callable[..., np.ndarray]
     ) -> np.ndarray:
         # Double precision, whatever the input's, keeps tied rows tied.
         cells = self.model.member_scores(values, torch.float64)
@@ -101,7 +101,8 @@ class Oddness:
 
         def judge(missing: np.ndarray, rows: np.ndarray) -> np.ndarray:
             views = np.dstack([self._views(values[rows], scores[rows]), worst[rows]])
-            return verdict(self._rarity(missing), views)
+            losses = self._numeric_losses(values[rows], cells[rows])
+            return verdict(self._rarity(missing), views, losses)
 
         return by_pattern(values, judge)
 
@@ -117,6 +118,11 @@ class Oddness:
         loss += _MISFIT * self.model.encoding.ruled_out(values).sum(1, keepdims=True)
         return np.dstack([loss, distances[:, None].repeat(scores.shape[1], axis=1)])
 
+    def _numeric_losses(self, values: np.ndarray, cells: np.ndarray) -> np.ndarray:
+        """Take one pattern's observed numbers from (rows, members, columns) scores."""
+        kept = (self.model.schema.n_categories == 0) & ~np.isnan(values[0])
+        return -(cells + self._shifts(values)[:, None])[..., kept]
+
     def _category_view(self, cells: np.ndarray) -> np.ndarray:
         """Return the loss of the least likely category, which a row's total drowns."""
         categories = cells[..., self.model.schema.n_categories > 0]
@@ -126,13 +132,13 @@ class Oddness:
         if (key := missing.tobytes()) in self.scales:
             return self.scales[key]
         rows = self.rows.hiding(missing, few=_has_many_like_it(missing))
-        views = self._views(rows.values, reference_scores(self.model, rows)[:, None])
+        cells = reference_cells(self.model, rows)[:, :, None]
+        views = self._views(rows.values, cells.sum(3).min(0))
         if self.model.schema.n_categories.any():
-            with isolated(self.model.bijection.device):
-                cells = self.model.member_scores(rows.values, torch.float64)
-            own = cells[np.arange(len(cells)), rows.members, None]
-            views = np.dstack([views, self._category_view(own)])
-        rarity = Rarity.of(views[:, 0], rows.members)
+            as_new = rows._replace(own=0 * rows.own).cell_scores(self.model)
+            views = np.dstack([views, self._category_view(as_new[:, None])])
+        losses = self._numeric_losses(rows.values, cells.min(0))
+        rarity = Rarity.of(views[:, 0], losses[:, 0], rows.members)
         if len(self.scales) < _CACHED_PATTERNS:
             self.scales[key] = rarity
         return rarity

@@ -26,7 +26,7 @@ class Ownership(NamedTuple):
             labels, known = rows.labels[gappy], values[gappy]
             values[gappy] = model.sample(len(known), random, labels, known)
         rows = rows._replace(values=values)
-        return cls(rows, reference_scores(model, rows))
+        return cls(rows, _reference_scores(model, rows))
 
     def to_state(self) -> dict[str, np.ndarray]:
         return {**self.rows._asdict(), "scores": self.scores}
@@ -59,7 +59,7 @@ class Ownership(NamedTuple):
         if not missing.any():
             return self
         rows = self.rows.hiding(missing, few=True)
-        scores = reference_scores(model, rows)
+        scores = _reference_scores(model, rows)
         return type(self)(rows._replace(values=rows.values[:, :0].copy()), scores)
 
     def _rank(self, scores: np.ndarray) -> np.ndarray:
@@ -72,12 +72,16 @@ class Ownership(NamedTuple):
         return np.column_stack(columns)
 
 
-def reference_scores(model: TableModel, rows: HeldOut) -> np.ndarray:
-    """Score held-out rows so that a new row that equals one ranks at or above it."""
-    scores = rows.scores(model)
-    discrete = is_discrete(model.schema, model.encoding)
+def reference_cells(model: TableModel, rows: HeldOut) -> np.ndarray:
+    """Score held-out cells in one or two ways, to shape (ways, rows, columns).
+
+    By the lower of the ways, a new row that equals a held-out one ranks at or above it.
+    """
+    ways, discrete = [rows], is_discrete(model.schema, model.encoding)
     if discrete and "image_shape" not in model.bijection.settings:
-        # A new row can equal a held-out one here, and must not rank below it.
-        as_new = rows._replace(own=0 * rows.own).scores(model)
-        scores = np.minimum(scores, as_new)
-    return scores
+        ways.append(rows._replace(own=0 * rows.own))
+    return np.array([way.cell_scores(model) for way in ways])
+
+
+def _reference_scores(model: TableModel, rows: HeldOut) -> np.ndarray:
+    return reference_cells(model, rows).sum(2).min(0)

@@ -1,7 +1,8 @@
 """Join several measures of oddness on one scale, which held-out rows define.
 
 A *view* is a number that is high for an odd row. Each is standardised on the
-held-out rows, and the highest counts.
+held-out rows, and the highest counts. The last is a row's worst cell: how far its
+loss exceeds the high losses of its column, which the row's total would drown.
 """
 
 from typing import NamedTuple, Self
@@ -12,6 +13,10 @@ from .calibration import TIE, p_values
 
 # In the views' own units, which are logarithms.
 _LEAST_SPREAD = 0.03
+# The quantile of a column's losses that is high, and the least spread of the excess.
+_HIGH_CELL, _LEAST_CELL_SPREAD = 0.95, 1.0
+# In spreads. One cell says little of rows that are odd as a whole, so it starts behind.
+_CELL_HANDICAP = 1.0
 _TAILS = np.array([1, 0.75, 0.5, 0.25, 0.1, 0.05, 0.02, 0.01])
 _MEDIAN = 2
 
@@ -19,31 +24,39 @@ _MEDIAN = 2
 class Rarity(NamedTuple):
     """The usual level and spread of each view, and the held-out rows' highest.
 
-    ``members`` tells which member scored each held-out row.
+    ``members`` tells which member scored each held-out row, and ``high_cells``
+    holds a high loss of each column.
     """
 
     level: np.ndarray
     spread: np.ndarray
     reference: np.ndarray
     members: np.ndarray
+    high_cells: np.ndarray
 
     @classmethod
-    def of(cls, views: np.ndarray, members: np.ndarray) -> Self:
-        """Fit to the views of held-out rows, of shape (rows, views)."""
+    def of(cls, views: np.ndarray, cells: np.ndarray, members: np.ndarray) -> Self:
+        """Fit to held-out rows' (rows, views) views and (rows, columns) losses."""
         # A row outside its declared bounds is infinitely odd.
-        views = views.clip(max=1e9)
+        views, cells = views.clip(max=1e9), cells.clip(max=1e9)
+        high_cells, last = np.quantile(cells, _HIGH_CELL, axis=0), views.shape[1]
+        views = _with_worst(views, cells - high_cells)
         level, high = np.quantile(views, [0.5, 0.85], axis=0)
         spread = high - level + _LEAST_SPREAD
-        return cls(level, spread, ((views - level) / spread).max(1), members)
+        spread[last:] = spread[last:].clip(min=_LEAST_CELL_SPREAD)
+        level[last:] += _CELL_HANDICAP * spread[last:]
+        reference = ((views - level) / spread).max(1)
+        return cls(level, spread, reference, members, high_cells)
 
-    def _highest(self, views: np.ndarray) -> np.ndarray:
+    def _highest(self, views: np.ndarray, cells: np.ndarray) -> np.ndarray:
+        views = _with_worst(views, cells - self.high_cells)
         return ((views - self.level) / self.spread).max(-1)
 
-    def p_values(self, views: np.ndarray) -> np.ndarray:
-        """Rank views of shape (rows, members, views) by folds."""
-        return p_values(-self.reference, self.members, -self._highest(views))
+    def p_values(self, views: np.ndarray, cells: np.ndarray) -> np.ndarray:
+        """Rank rows by folds. Both arrays begin with the axes (rows, members)."""
+        return p_values(-self.reference, self.members, -self._highest(views, cells))
 
-    def log_tails(self, views: np.ndarray) -> np.ndarray:
+    def log_tails(self, views: np.ndarray, cells: np.ndarray) -> np.ndarray:
         """Return a smooth log p-value, which keeps falling past the held-out rows."""
         tails = np.maximum(_TAILS, 1 / (len(self.reference) + 1))
         knots = np.quantile(self.reference, 1 - tails, method="weibull")
@@ -51,6 +64,11 @@ class Rarity(NamedTuple):
         gaps = 0.02 * np.arange(len(tails))
         knots, logs = np.maximum.accumulate(knots - gaps) + gaps, np.log(tails)
         fall = max(logs[_MEDIAN] - logs[-1], 1) / (knots[-1] - knots[_MEDIAN])
-        highest = self._highest(views) - TIE
+        highest = self._highest(views, cells) - TIE
         beyond = fall * np.maximum(highest - knots[-1], 0)
         return (np.interp(highest, knots, logs) - beyond).mean(1)
+
+
+def _with_worst(views: np.ndarray, excess: np.ndarray) -> np.ndarray:
+    """Append the greatest excess of each row, if it has any cell."""
+    return np.concatenate([views, np.sort(excess)[..., -1:]], axis=-1)
