@@ -10,6 +10,7 @@ from torch import Tensor
 from . import mixture
 from .bijection import to_arrays
 from .categories import Categories
+from .contrasts import Contrasts, fit_contrasts
 from .data import (
     ABSENT,
     GIVEN,
@@ -82,6 +83,7 @@ class Autoregressive(Sequential):
         super().__init__(settings, arrays, device)
         self.warps = Warps(**self.tensors("warps"))
         self.gaussians = Gaussians(**self.tensors("gaussians"))
+        self.contrasts = Contrasts(**self.tensors("contrasts"))
         self.frequencies = None
         if "frequencies" in arrays:
             self.frequencies = Frequencies(**self.tensors("frequencies"))
@@ -128,13 +130,21 @@ class Autoregressive(Sequential):
         warp_arrays = fit_warps(rows, weights)
         warps = Warps(**{k: as_tensor(a, device) for k, a in warp_arrays.items()})
         warped = warp_cells(warps, rows.lower, rows.upper)
-        coded = as_tensor(axes.n_categories > 0, device)
+        layout = fit_contrasts(
+            warped.centre[QUANTILE], rows, memberships, axes.n_categories
+        )
+        contrasts = Contrasts(**{k: as_tensor(a, device) for k, a in layout.items()})
         gaussians = fit_gaussians(
-            warped.centre, warped.half, rows.roles, memberships, coded
+            contrasts.widened(warped.centre, rows),
+            None if warped.half is None else warped.half[:, contrasts.column],
+            contrasts.roles(rows),
+            memberships,
+            as_tensor(axes.n_categories > 0, device)[contrasts.column],
         )
         arrays = {
             "axes": axes._asdict(),
             "warps": warp_arrays,
+            "contrasts": layout,
             "gaussians": to_arrays(gaussians._asdict()),
         }
         blank = cls(settings, arrays, device)
@@ -159,11 +169,21 @@ class Autoregressive(Sequential):
 
     def sweep_size(self, patterned: bool) -> int:
         # A sweep touches one column at a time, so it can take more rows than a pass.
-        row = self.row_size + patterned * N_WARPS * self.n_columns**2
+        row = self.row_size + patterned * N_WARPS * len(self.contrasts.column) ** 2
         return self._appetite * int(np.clip(2**24 // row, 1, 4096))
 
     def masks(self) -> Parameters:
         return self.network.masks()
+
+    def head_columns(self) -> dict[str, np.ndarray]:
+        columns = {
+            f"{name}_{kind}": degrees
+            for name, degrees in self.network.output_degrees().items()
+            for kind in ("weight", "bias")
+        }
+        if self.is_direct:
+            columns["direct_weight"] = columns["mixture_weight"]
+        return columns
 
     def _in_model_order(self, rows: Rows) -> Rows:
         return rows
@@ -239,7 +259,8 @@ class Autoregressive(Sequential):
         """Prepare complete rows in each class in turn, so that none needs sorting."""
         rows = self._in_model_order(rows)
         warped, count = self.warp(rows), classes.stop - classes.start
-        whitened = self.gaussians.in_classes(warped.centre, classes)
+        x = self.contrasts.widened(warped.centre, rows)
+        whitened = self.gaussians.in_classes(x, classes)
         copies = rows.in_each(classes) if self.n_classes > 1 else rows
         return self._batch(copies, tiled(warped, count), whitened, dtype, None)
 
@@ -247,7 +268,11 @@ class Autoregressive(Sequential):
         self, rows: Rows, warped: Warped, dtype: torch.dtype, own: Tensor | None
     ) -> Batch:
         """`prepare` rows that are warped, and in the model's order of columns."""
-        whitened = self.gaussians.residuals(warped.centre, rows.roles, rows.labels, own)
+        x, roles = (
+            self.contrasts.widened(warped.centre, rows),
+            self.contrasts.roles(rows),
+        )
+        whitened = self.gaussians.residuals(x, roles, rows.labels, own)
         return self._batch(rows, warped, whitened, dtype, own)
 
     def _batch(
@@ -258,7 +283,7 @@ class Autoregressive(Sequential):
         dtype: torch.dtype,
         own: Tensor | None,
     ) -> Batch:
-        x, (residual, scale) = warped.centre, whitened
+        x, (residual, scale) = warped.centre, map(self.contrasts.narrowed, whitened)
         inputs = self.inputs(rows, column_features(x, residual, dtype))
         direct = None
         if self.is_direct:
@@ -332,9 +357,9 @@ class Autoregressive(Sequential):
 
     def rough_scores(self, rows: Rows) -> Tensor:
         rows = self._in_model_order(rows)
-        x = self.warps.forward(rows.lower)[0]
-        if rows.roles is not None:
-            x *= rows.roles != ABSENT
+        x = self.contrasts.widened(self.warps.forward(rows.lower)[0], rows)
+        if (roles := self.contrasts.roles(rows)) is not None:
+            x *= roles != ABSENT
         return self.gaussians.log_density(x, QUANTILE)
 
     def to_logits(self, rows: Rows, dtype: torch.dtype) -> Tensor:

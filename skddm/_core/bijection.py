@@ -145,6 +145,13 @@ class Bijection(ABC):
         """Return which entries may differ from zero, for parameters that have any."""
         return {}
 
+    def head_columns(self) -> dict[str, np.ndarray]:
+        """Return the column of each output, for parameters that serve one at a time.
+
+        Where all weights among them are zero, no other parameter acts on a column.
+        """
+        return {}
+
     def training_terms(
         self, parameters: Parameters, batch: Any, dropout: Dropout | None, copies: int
     ) -> tuple[Tensor, Tensor | None]:

@@ -23,6 +23,7 @@ def first_heads(
     weights = memberships.sum(0)
     gaussians = model.gaussians
     slopes = gaussians.whitener.diagonal(dim1=2, dim2=3) / gaussians.spread[..., 0]
+    slopes = slopes[..., model.contrasts.first]
     seen = weights.expand_as(rows.lower)
     if rows.roles is not None:
         seen = seen * (rows.roles != ABSENT)

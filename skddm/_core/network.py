@@ -63,6 +63,9 @@ class MaskedNetwork:
         #: The degrees at which a large product is cut; none keeps it whole.
         self.cuts = sorted({n_columns * k // _BLOCKS for k in range(_BLOCKS + 1)})
 
+    def output_degrees(self) -> dict[str, np.ndarray]:
+        return {name: self._degrees[name] for name in self._outputs}
+
     def part(self, name: str, degree: int) -> slice:
         """Locate the entries of one degree within a group."""
         return slice(*self._ends[name][degree : degree + 2])

@@ -37,6 +37,10 @@ class Reordered(Autoregressive):
         axes = Axes(*(array[order] for array in axes))
         return super().start(settings, axes, _reorder(rows, order), memberships, seeds)
 
+    def head_columns(self) -> dict[str, np.ndarray]:
+        order = np.array(self.settings["order"])
+        return {name: order[places] for name, places in super().head_columns().items()}
+
     def _in_model_order(self, rows: Rows) -> Rows:
         return _reorder(rows, self._order)
 

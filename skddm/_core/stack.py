@@ -24,15 +24,19 @@ class Stack:
         self._bijections = bijections
 
     @cached_property
-    def _abreast(self) -> "_Abreast":
-        return _Abreast(self._bijections)
+    def _abreast(self) -> "_Abreast | None":
+        """Return the joint model, if there are several and their Gaussians match."""
+        if len(self._bijections) == 1:
+            return None
+        shapes = {each.arrays["gaussians"]["mean"].shape for each in self._bijections}
+        return _Abreast(self._bijections) if len(shapes) == 1 else None
 
     def class_terms(self, rows: Rows, dtype: torch.dtype) -> Tensor:
         """Average each one's members, to (bijections, columns, rows, classes)."""
         first, count = self._bijections[0], len(self._bijections)
         # A pass over a few rows costs by its operations, not by their size.
         few = count * rows.size * first.n_classes <= first.chunk_size
-        if count > 1 and few and rows.roles is None:
+        if few and rows.roles is None and self._abreast is not None:
             terms = averaged(self._abreast.class_terms(rows, dtype))
             return terms.unflatten(0, (count, -1))
         return torch.stack(
@@ -105,6 +109,15 @@ def _frequencies(groups: list[_Arrays], size: int) -> _Arrays:
     return {name: _padded([g[name] for g in moved], 0) for name in groups[0]}
 
 
+def _contrasts(groups: list[_Arrays]) -> _Arrays:
+    size, width = len(groups[0]["first"]), len(groups[0]["column"])
+    steps = {"column": size, "first": width, "places": width, "table": 0}
+    return {
+        name: np.concatenate([g[name] + k * step for k, g in enumerate(groups)])
+        for name, step in steps.items()
+    }
+
+
 def _interleaved(arrays: list[np.ndarray], axis: int) -> np.ndarray:
     shape = arrays[0].shape
     return np.stack(arrays, axis + 1).reshape(*shape[:axis], -1, *shape[axis + 1 :])
@@ -127,6 +140,7 @@ def _parameters(groups: list[_Arrays]) -> _Arrays:
 _JOINS: dict[str, Callable[[list[_Arrays]], _Arrays]] = {
     "axes": _axes,
     "warps": _warps,
+    "contrasts": _contrasts,
     "gaussians": _gaussians,
     "parameters": _parameters,
 }

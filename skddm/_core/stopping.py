@@ -5,16 +5,15 @@ import sys
 import numpy as np
 import torch
 
-from .batches import Batches, TrainingSet
+from .batches import Batches, Block, TrainingSet
 from .bijection import Bijection
+from .chance import CLEAR, clearly_positive, differences
 from .data import spans
 from .network import Parameters
 from .objective import objective
+from .pruning import Pruner
 
-# A difference counts from this many standard errors. One wild row alone makes a
-# difference of one standard error, and must count.
-_CLEAR = 0.8
-# A lenient keeper puts up with a loss of this many.
+# A lenient keeper puts up with a loss of this many standard errors.
 _TOLERATED = 1.5
 # Fewer held-out rows cannot tell learning from luck.
 _MIN_ROWS = 4
@@ -22,20 +21,13 @@ _FRESH_EPOCHS = 2
 _MAX_CELLS = 200_000
 
 
-def clearly_positive(
-    gains: np.ndarray, shares: np.ndarray, errors: float = _CLEAR
-) -> bool:
-    """Tell whether the mean gain of rows, under their shares, is beyond chance."""
-    gain = shares @ gains
-    return bool(gain > errors * np.sqrt(shares**2 @ (gains - gain) ** 2))
-
-
 class Keeper:
     """Follows one member. With a ``patience`` of None, it keeps the last round.
 
     ``parameters`` are views of the member that training updates in place.
     If ``lenient``, it keeps the latest round that is not clearly behind the best.
-    That suits the foreign-class term, whose mean rests on a few rows.
+    That suits the foreign-class term, whose mean rests on a few rows. Otherwise, if
+    each column has a score and heads of its own, a `Pruner` picks the round.
     """
 
     def __init__(
@@ -48,16 +40,21 @@ class Keeper:
         patience: int | None,
         lenient: bool = False,
     ) -> None:
-        self._lenient, self._errors = lenient, _TOLERATED if lenient else _CLEAR
+        self._lenient, self._errors = lenient, _TOLERATED if lenient else CLEAR
         self._model, self._live, self._patience = model, parameters, patience
         rows = data.held_out(member)[: None if patience else 0]
         # Validating should cost less than the round that it judges.
         rows = rows[:: 1 + len(rows) // max(200, _MAX_CELLS // model.n_columns)]
         parts = spans(len(rows), max(1, model.chunk_size // batches.copies))
-        self._blocks = [batches.block(rows[part]) for part in parts]
+        self._batches, self._rows = batches, [rows[part] for part in parts]
+        self._blocks = [batches.block(some) for some in self._rows]
         self._weights = data.weights[rows] / data.weights[rows].sum()
         self._first = self._best = self._latest = self._copy()
-        self._first_scores = self._best_scores = self._scores()
+        self._pruner, plain = None, batches.copies == 1 and not lenient
+        if plain and model.head_columns() and len(rows) >= _MIN_ROWS:
+            terms = self._terms(self._first, self._blocks)
+            self._pruner = Pruner(model, self._first, terms, self._weights)
+        self._first_scores = self._best_scores = self._scores()[0]
         self._behind, self._last_gain = 0, 0.0
         self.active, self._collapses = True, 0
 
@@ -73,10 +70,24 @@ class Keeper:
     def _copy(self) -> Parameters:
         return {name: value.clone() for name, value in self._live.items()}
 
-    def _scores(self) -> np.ndarray:
+    def _terms(self, parameters: Parameters, blocks: list[Block]) -> np.ndarray:
         with torch.no_grad():
-            scores = [objective(self._model, self._live, b)[0] for b in self._blocks]
-        return torch.cat(scores).double().cpu().numpy() if scores else np.zeros(0)
+            terms = [self._model.member_terms(parameters, b.batch)[0] for b in blocks]
+        return torch.cat(terms, 1).double().cpu().numpy()
+
+    def _masked_terms(self, candidates: list[Parameters]) -> list[np.ndarray]:
+        blocks = [self._batches.block(some, mask_fraction=1.0) for some in self._rows]
+        return [self._terms(parameters, blocks) for parameters in candidates]
+
+    def _scores(self) -> tuple[np.ndarray, np.ndarray]:
+        """Score the held-out rows by the member as it is, and as it would be kept."""
+        if self._pruner is not None:
+            terms = self._terms(self._live, self._blocks)
+            return terms.sum(0), self._pruner.update(terms, self._copy)
+        with torch.no_grad():
+            parts = [objective(self._model, self._live, b)[0] for b in self._blocks]
+        scores = torch.cat(parts).double().cpu().numpy() if parts else np.zeros(0)
+        return scores, scores
 
     def update(self, collapsed: bool, epochs: float) -> float:
         """Score the member as it is now; NaN if it has stopped or has no rows.
@@ -92,8 +103,8 @@ class Keeper:
             self._best = self._best if collapsed else self._copy()
             self._collapses += collapsed
             return np.nan
-        scores = self._scores()
-        gains = np.nan_to_num(scores - self._best_scores, nan=-1e30, neginf=-1e30)
+        scores, kept = self._scores()
+        gains = differences(scores, self._best_scores)
         gain = self._weights @ gains
         # Rows seen once or twice are not yet overfitted: a dip is the steps' noise.
         fresh = epochs < _FRESH_EPOCHS
@@ -112,10 +123,12 @@ class Keeper:
         elif diverged or (worse and not (climbing or fresh)):
             self._behind += 1
         self.active = self._behind < self._patience and enough
-        return float(self._weights @ scores) if len(scores) else np.nan
+        return float(self._weights @ kept) if len(scores) else np.nan
 
-    def result(self) -> Parameters:
+    def result(self, mask_fraction: float) -> Parameters:
         """Return the best round, or the start if chance explains the gain."""
+        if self._pruner is not None:
+            return self._pruner.result(self._masked_terms, mask_fraction)
         if self._lenient and self._patience is not None:
             return self._latest
         gains = self._best_scores - self._first_scores

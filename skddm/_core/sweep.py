@@ -31,14 +31,17 @@ def sweep(model: "Autoregressive", rows: Rows, snap: Snap, rule: Rule) -> Tensor
     inputs = model.inputs(rows, features)
     shape = (network.depth + 1, model.n_members, network.width, rows.size)
     memory = features.new_empty(shape)
-    known = Conditioner(model.gaussians, x, rows.roles, rows.labels)
+    contrasts, first = model.contrasts, model.contrasts.first.tolist()
+    known = Conditioner(
+        model.gaussians, contrasts.widened(x, rows), contrasts.roles(rows), rows.labels
+    )
     result = rows.lower.clone()
     for k in range(model.n_columns):
         outputs = network(parameters, inputs, column=k, memory=memory)
         scored = None if rows.roles is None else rows.roles[k] == SCORED
         if scored is not None and not scored.any():
             continue
-        base = known.predict(k)
+        base = known.predict(first[k])
         if size := model.axes.n_categories[k]:
             if model.frequencies is not None:
                 outputs["softmax"] += model.frequencies.logits(
@@ -58,9 +61,12 @@ def sweep(model: "Autoregressive", rows: Rows, snap: Snap, rule: Rule) -> Tensor
         tied = model.axes.tied[k]
         lower, upper = snap(k, position) if tied else (position[None], None)
         x = warp_cells(model.warps, lower, upper, slice(k, k + 1)).centre
+        wide = x
         if size:
             x *= position < size
-        residual = (x - base.mean[:, None]).div_(base.deviation[:, None])
+            wide = contrasts.of_column(k, x, position)
+        residual = (wide[:, :1] - base.mean[:, None]).div_(base.deviation[:, None])
         put(features[k], column_features(x, residual, rule.dtype)[0], scored)
-        known.record(k, x[:, 0], scored)
+        for dimension, cells in enumerate(wide.unbind(1), first[k]):
+            known.record(dimension, cells, scored)
     return result

@@ -109,7 +109,7 @@ def train(
                     keeper.resume()
             if report is not None:
                 report(min(run.progress, 1.0))
-        kept = [keeper.result() for keeper in keepers]
+        kept = [keeper.result(plan.mask_fraction) for keeper in keepers]
         return Outcome(
             to_arrays({name: torch.cat([k[name] for k in kept]) for name in kept[0]}),
             np.array(training),

@@ -17,11 +17,11 @@ from scipy.special import logsumexp
 from .._core.autoregressive import Autoregressive
 from .._core.batches import TRACE, TRAIN, VALIDATE
 from .._core.bijection import Bijection
+from .._core.chance import clearly_positive
 from .._core.clustered import Clustered
 from .._core.data import as_tensor, isolated
 from .._core.gaussian import WIDE, determined
 from .._core.shrinkage import fill_gaps
-from .._core.stopping import clearly_positive
 from .._core.warp import LINEAR
 from .conditioning import draw_missing
 from .held_out import resample
@@ -125,7 +125,7 @@ def _wins(
     # row, so about a third of the average's lead would remain on a fresh one.
     network = alone + np.where(folds == VALIDATE, 1, 1 / 3) * (together - alone)
     gains = np.nan_to_num(scores - network)
-    return bool(shares @ gains > margin) and clearly_positive(gains, shares)
+    return bool(shares @ gains > margin and clearly_positive(gains, shares))
 
 
 def _telling(model: TableModel) -> np.ndarray:
