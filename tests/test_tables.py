@@ -286,6 +286,32 @@ def test_a_repeated_category_with_gaps_draws_no_wild_numbers(rng):
     assert drawn.fare.abs().max() < 15
 
 
+@pytest.mark.parametrize("library", [pd, pl])
+@pytest.mark.parametrize(("frequency", "step"), [("MS", 1), ("ME", 1), ("QE", 3)])
+def test_monthly_dates_are_drawn_on_their_day(rng, library, frequency, step):
+    dates = pd.date_range("1965", periods=400, freq=frequency).to_numpy("M8[us]")
+    X = library.DataFrame({"month": rng.choice(dates[40:80], 300)})
+    model = DDMDensity(random_state=0).fit(X)
+    assert model.columns_["month"]["step"] == np.timedelta64(step, "M")
+    assert np.isin(model.sample(500, random_state=0)["month"].to_numpy(), dates).all()
+    assert model.inverse_transform(model.transform(X)).equals(X)
+    others = np.array([dates[60], dates[60] + np.timedelta64(9, "D"), "NaT"], "M8[us]")
+    on_day, between, gap = model.score_samples(library.DataFrame({"month": others}))
+    assert -np.inf < between < on_day - 5
+    assert gap == 0
+
+
+@pytest.mark.parametrize("mark", ["9999-12-31", "9999-12-31T23:59:59", "0001-01-01"])
+def test_a_date_that_marks_an_open_end_comes_back_as_it_was(rng, mark):
+    days = np.datetime64("2020-01-01", "s") + 86_400 * rng.integers(800, size=300)
+    X = pd.DataFrame(
+        {"end": np.where(rng.random(300) < 0.3, np.datetime64(mark), days)}
+    )
+    model = DDMDensity(random_state=0).fit(X)
+    drawn = model.sample(1000, random_state=0)["end"].to_numpy()
+    assert 0.2 < np.mean(drawn == np.datetime64(mark)) < 0.4
+
+
 def test_a_lazy_frame_is_refused_by_name():
     with pytest.raises(TypeError, match="collect"):
         DDMDensity().fit(pl.LazyFrame({"x": [1.0, 2.0]}))

@@ -17,6 +17,7 @@ from .survey import Survey, subsample, survey_sample, survey_table
 from .tables import Array, Table
 from .tallies import column_tallies, pooled_tally
 from .ties import Ties, find_pixel_ties
+from .times import duration
 
 
 class Encoding:
@@ -239,7 +240,7 @@ class Encoding:
         elif layout.features[k] & LATTICE:
             kind, step = "lattice", float(layout.unit[k])
         if field.unit and step is not None and step.is_integer():
-            step = np.array(int(step), dtype=f"m8[{field.unit}]")[()]
+            step = duration(int(step), field.unit)
         return {
             "kind": kind,
             "step": step,

@@ -29,7 +29,7 @@ class Schema:
 
     A schema converts tables to *values*: a float64 matrix in which NaN is missing,
     categories are the codes 0..n-1 (n if unseen), and times are counts of the
-    coarsest of days, seconds, ms, us and ns that holds the training data.
+    coarsest of months, days, seconds, ms, us and ns that holds the training data.
 
     Attributes
     ----------
