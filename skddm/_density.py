@@ -130,7 +130,8 @@ class DDMDensity(OneToOneFeatureMixin, TransformerMixin, DensityMixin, Unlabelle
         Mean objective of a member on its training batches, in nats. Dropout and
         masked rows take part, so compare its trend, not its level.
     validation_score_ : ndarray of shape (n_iter,)
-        Mean objective of a member on its validation rows, in nats.
+        Mean objective of a member on its validation rows, in nats. A column that
+        training harms counts as untrained, which is how it would be kept.
     n_clusters_ : int
         The number of Gaussian starts that replaced the network, or 0 if none did.
         The curves describe the network either way.

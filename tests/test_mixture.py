@@ -467,6 +467,59 @@ def test_weights_act_like_repeats_on_clusters():
     assert_allclose(np.sort(model.weights_), [0.25, 0.75], atol=0.01)
 
 
+def test_one_heavy_row_leaves_the_other_rows_their_say():
+    X, y = SHAPES["moons"]
+    model = DDMMixture(n_components=2, random_state=0)
+    model.fit(X, sample_weight=np.r_[100, np.ones(399)])
+    assert adjusted_rand_score(y, model.predict(X)) > 0.8
+
+
+def test_light_rows_do_not_claim_a_cluster_of_their_own():
+    X, y = blobs(100, 100, 100)
+    X[y == 2] += 10
+    model = quick(n_components=2).fit(X, sample_weight=np.array([1, 1, 0.03])[y])
+    assert adjusted_rand_score(y[y < 2], model.predict(X[y < 2])) == 1
+
+
+def test_labels_of_slight_weight_have_no_say():
+    X, y = blobs(100, 100)
+    labels = few(y, 10)
+    wrong = np.flatnonzero(labels == -1)[:40:2]
+    labels[wrong] = 1 - y[wrong]
+    weights = np.where(np.isin(np.arange(200), wrong), 1e-4, 1)
+    assert_array_equal(quick().fit(X, labels, weights).predict(X), y)
+
+
+def test_copies_of_labelled_rows_make_it_no_surer():
+    X, y, _ = noisy(200, 0)
+    labels = few(y, 10)
+    once = quick().fit(X, labels).temperature_
+    assert quick().fit(X.repeat(4, axis=0), labels.repeat(4)).temperature_ > once / 2
+
+
+@pytest.mark.parametrize("n_components", [3, 5])
+def test_warm_start_follows_changed_labels(n_components):
+    X, y = blobs(60, 60, 60)
+    model = DDMMixture(n_components=n_components, warm_start=True, random_state=0)
+    model.fit(X, few(y, 6)).fit(X, few((y + 1) % 3, 6))
+    assert np.mean(model.predict(X) == (y + 1) % 3) > 0.97
+
+
+@pytest.mark.parametrize("counts", [(1, 20), (3, 40)])
+@pytest.mark.parametrize("share", [0.5, 0.06])
+def test_the_rows_tell_whether_a_seldom_labelled_class_is_rare(counts, share):
+    errors = []
+    for random in map(np.random.default_rng, range(5)):
+        y = (random.random(400) > share).astype(int)
+        X, labels = random.normal(size=(400, 4)) + 2 * y[:, None], np.full(400, -1)
+        for label, count in enumerate(counts):
+            labels[np.flatnonzero(y == label)[:count]] = label
+        guess = guess_classes(make_views(X, np.zeros(4, int)), labels, 2, random)
+        errors.append(np.mean(guess.shares.argmax(axis=1) != y))
+    # Bayes' rule errs on 2.3% of equal classes.
+    assert np.mean(errors) < min(0.1, share)
+
+
 def test_unlabelled_weight_shifts_the_shares_to_the_labelled_rows():
     X, y = blobs(190, 30)
     model = quick(unlabelled_weight=0.1).fit(X, few(y, 10))

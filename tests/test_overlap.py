@@ -43,7 +43,7 @@ def parted(X, y, labels, correlation):
 
 def test_pair_correlations_match_a_direct_sum(rng):
     codes = np.repeat([0, 1, 2, -1], [5, 20, 6, 5])
-    trials, scores = Trials(codes, 3), rng.random((6, 36, 3))
+    trials, scores = Trials(codes, np.ones(3)), rng.random((6, 36, 3))
     hidden = np.einsum("tr,trc->rc", trials.labelled[0] & ~trials.labelled, scores)
     for a, b in (0, 1), (2, 0), (1, 2):
         margins = hidden[:, a] - hidden[:, b]

@@ -18,16 +18,19 @@ _POCKET = 0.15
 
 
 def guess_clusters(
-    views: Views, n_clusters: int, random: np.random.Generator
+    views: Views, weights: np.ndarray, n_clusters: int, random: np.random.Generator
 ) -> np.ndarray:
-    """Return each row's probability of each cluster."""
+    """Return each row's probability of each cluster. Weights have a mean of 1."""
     points = views.standard
     cut = Cut(points, n_clusters, random)
     local = Graph.of(locally_whitened(points), 10).embed(n_clusters, random)
     guesses = [cut.parts, *(k_means(x, n_clusters, random) for x in (local, *views))]
     scores = max(
-        (_FAMILY.rounds(points, guess, [_ROUNDS])[0] for guess in guesses),
-        key=lambda scores: logsumexp(scores, axis=1).sum(),
+        (
+            _FAMILY.rounds(points, guess, [_ROUNDS], weights=weights)[0]
+            for guess in guesses
+        ),
+        key=lambda scores: weights @ logsumexp(scores, axis=1),
     )
     return cut.parts if cut.overrules(scores) else softmax(scores, axis=1)
 

@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 from sklearn.ensemble import ExtraTreesClassifier
 
+from .balance import Balance
 from .clustering import Cut, divide_classes
 from .graph import Graph
 from .labels import UNLABELLED, one_hot
@@ -62,8 +63,9 @@ def guess_classes(
     But a handful of labels cannot weigh the learners, so where clean gaps part the
     rows just as the labels do, the gaps decide.
     """
-    trials, known = Trials(codes, n_classes), one_hot(codes, n_classes)
-    vote = _vote(views, trials, random)
+    balance, known = Balance.of(views.standard, codes), one_hot(codes, n_classes)
+    trials = Trials(codes, balance.ratios)
+    vote = _vote(views, trials, balance, random)
     shares, doubt = vote[0], 1 - max(trials.correlation(vote), 0.0)
     parting = trials.pair_correlations(vote)
     # One more label of middling doubt keeps a few lucky guesses from being certain.
@@ -112,8 +114,13 @@ def _tempered(log_joint: np.ndarray) -> np.ndarray:
     return softmax(log_joint / 2, axis=-1)
 
 
-def _vote(views: Views, trials: Trials, random: np.random.Generator) -> np.ndarray:
-    ballots = list(_kernels(views, trials))
+def _vote(
+    views: Views, trials: Trials, balance: Balance, random: np.random.Generator
+) -> np.ndarray:
+    ballots = [
+        ballot._replace(scores=balance.shifted(ballot.scores))
+        for ballot in _kernels(views, trials)
+    ]
     supervised = trials.count(ballots)
     graphs = [Graph.of(x, 10) for x in (locally_whitened(views.standard), views.ranked)]
     # Labels are often chosen class by class, so their own shares mean little.

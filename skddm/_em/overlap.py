@@ -68,7 +68,7 @@ def _kernel_odds(views: Views, sides: np.ndarray) -> tuple[np.ndarray, float]:
     Overlapping classes often differ only in directions of little variance, and the
     unlabelled rows tell which those are.
     """
-    trials = Trials(sides, 2)
+    trials = Trials(sides, np.ones(2))
     standard, ranked = (view - view.mean(axis=0) for view in views)
     spaces = (
         standard,

@@ -159,13 +159,15 @@ class EM:
         places = np.arange(len(self.codes))[rows].searchsorted(shared)
         return self._mean(evidence[places], shared)
 
-    def _begin(self) -> _Start:
-        problem = self.problem
+    def _guess(self) -> tuple[np.ndarray, float]:
         shares, error = first_responsibilities(
-            problem, self.codes, self.owners, self._pilot, self._seconds_left()
+            self.problem, self.codes, self.owners, self._pilot, self._seconds_left()
         )
         shares = shares.clip(min=1e-12) * self._allowed
-        shares /= shares.sum(axis=1, keepdims=True)
+        return shares / shares.sum(axis=1, keepdims=True), error
+
+    def _begin(self) -> _Start:
+        problem, (shares, error) = self.problem, self._guess()
         weighted = self._factors[:, None] * shares
         model = problem.start(weighted, len(self.owners))
         own = problem.own_by_class(weighted).squeeze()
@@ -199,16 +201,12 @@ class EM:
 
     def _resume(self, model: TableModel, weights: np.ndarray) -> _Start:
         data, error = self.problem.data, 0.0
-        if self._labelled.any():
-            # The labels may have changed, and only a fresh vote can be tested on them.
-            _, error = first_responsibilities(
-                self.problem,
-                self.codes,
-                self.owners,
-                lambda _: None,
-                self._seconds_left(),
-            )
         shares = self._posterior(self._scores(model), weights)
+        if self._labelled.any():
+            # The labels may have changed, so the model only divides each class.
+            guesses, error = self._guess()
+            siblings, shares = self.owners[:, None] == self.owners, shares + 1e-12
+            shares *= (guesses @ siblings) / (shares @ siblings)
         return _Start(model, shares, data._replace(own=np.zeros_like(data.own)), error)
 
     def _maximise(

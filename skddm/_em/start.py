@@ -7,16 +7,15 @@ import numpy as np
 from sklearn.ensemble import ExtraTreesRegressor
 
 from .._core.data import spans
-from .._engine.labels import places_in_class
 from .._engine.problem import Problem
 from .clustering import divide_classes, guess_clusters
 from .labelling import amend, guess_classes
 from .labels import UNLABELLED, one_hot
 from .overlap import part_overlaps
+from .sample import MAX_LABELS, choose_rows
 from .views import MAX_DIMENSIONS, dequantised, make_views
 
 _MAX_ROWS = 6000
-_MAX_LABELS = 1000
 # The first guess takes memory in the square of the components.
 _MAX_COMPONENTS = 500
 # A round of Student-t EM takes rows x components x dimensions ** 2 products.
@@ -58,13 +57,15 @@ def first_responsibilities(
             f"unlabelled rows; got {len(owners)}."
         )
     size = _sample_size(problem, len(owners), n_labels * free.any(), seconds)
-    rows = _sample(codes, problem.data.weights, size, random)
+    rows, stakes = choose_rows(
+        codes, problem.data.weights, problem.groups, size, random
+    )
     values, kinds = problem.source.values(rows), problem.source.schema.n_categories
     spread = dequantised(values, kinds, len(owners), labelled=not free.all())
     views = make_views(spread, kinds)
     shares, error = classes[rows], 0.0
     if free.all():
-        shares = guess_clusters(views, n_classes, random)
+        shares = guess_clusters(views, stakes, n_classes, random)
     elif free.any():
         guess = guess_classes(views, codes[rows], n_classes, random)
         shares, doubt, error, _ = guess
@@ -86,23 +87,9 @@ def _sample_size(
 ) -> int:
     work = n_components * min(problem.shape.n_columns, MAX_DIMENSIONS) ** 2
     size = min(_MAX_ROWS, _MAX_PRODUCTS / work)
-    grown = size * min(n_labels, _MAX_LABELS) / _FEW_LABELS
+    grown = size * min(n_labels, MAX_LABELS) / _FEW_LABELS
     size = max(size, min(grown, _MAX_SHARES / n_components))
     return int(max(min(size, _ROWS_PER_SECOND * seconds), 300, 20 * n_components))
-
-
-def _sample(
-    codes: np.ndarray, weights: np.ndarray, size: int, random: np.random.Generator
-) -> np.ndarray:
-    """Choose rows about as often as they weigh, and some labels of every class."""
-    order = np.argsort(random.random(len(codes)) / weights)
-    labelled = order[codes[order] != UNLABELLED]
-    turns = np.argsort(places_in_class(codes[labelled]), kind="stable")
-    labelled = labelled[turns[: max(min(_MAX_LABELS, size), 2 * codes.max() + 2)]]
-    # Taking more than the effective number of rows would undo uneven weights.
-    effective = round(weights.sum() ** 2 / (weights @ weights))
-    first = order[: min(size, max(effective, 20))]
-    return np.union1d(labelled, first[codes[first] == UNLABELLED])
 
 
 def _extend(

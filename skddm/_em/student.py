@@ -32,6 +32,7 @@ class Students(NamedTuple):
         responsibilities: np.ndarray,
         stops: list[int],
         known: np.ndarray | None = None,
+        weights: np.ndarray | None = None,
     ) -> list[np.ndarray]:
         """Return log p(row, component), up to a constant, after rounds ``stops``.
 
@@ -44,6 +45,8 @@ class Students(NamedTuple):
                 responsibilities = np.where(
                     labelled, _LABEL_WEIGHT * known, responsibilities
                 )
+            if weights is not None:
+                responsibilities = responsibilities * weights[:, None]
             scores, trust = self._step(points, responsibilities, trust)
             scores += np.log(responsibilities.mean(axis=0) + 1e-12)
             if number in stops:

@@ -33,13 +33,18 @@ class Ballot(NamedTuple):
 
 
 class Trials:
-    """Hides labels from the learners, and counts their weighted votes."""
+    """Hides labels from the learners, and counts their weighted votes.
 
-    def __init__(self, codes: np.ndarray, n_classes: int) -> None:
+    ``weights`` are what a hidden label of each class counts in a `correlation`.
+    """
+
+    def __init__(self, codes: np.ndarray, weights: np.ndarray) -> None:
+        n_classes = len(weights)
         truth = one_hot(codes, n_classes)
         places, counts = places_in_class(codes), truth.sum(axis=0)
-        # A lone label stays in every trial.
-        tested = (codes != UNLABELLED) & (counts[codes] > 1)
+        # A lone label stays in every trial. On one class, naming only it would win.
+        tested = (codes != UNLABELLED) & (counts[codes] > 1) & ((counts > 1).sum() > 1)
+        self._weights = weights[codes[tested], None]
         self._hidden = 1 + (places + codes)[tested] % _FOLDS, np.flatnonzero(tested)
         self._answers, self.n_tested = unit(truth[tested]), tested.sum()
         self.known = np.tile(truth, (1 + _FOLDS, 1, 1))
@@ -53,7 +58,9 @@ class Trials:
     def correlation(self, scores: np.ndarray) -> float:
         """Return how well ``scores`` predict the labels that were hidden."""
         products = unit(scores[self._hidden]) * self._answers
-        return float(products.mean()) if products.size else _SEPARATE
+        if not products.size:
+            return _SEPARATE
+        return float((products * self._weights).mean() / self._weights.mean())
 
     def pair_correlations(self, scores: np.ndarray) -> np.ndarray:
         """Return how well ``scores`` part the hidden labels of each two classes.
@@ -90,7 +97,11 @@ class Trials:
 
 def probabilities(votes: np.ndarray) -> np.ndarray:
     """Turn summed votes into probabilities of a fixed sharpness."""
-    return softmax(_MARGIN * np.eye(votes.shape[-1]).std() * unit(votes), axis=-1)
+    return softmax(logits(votes), axis=-1)
+
+
+def logits(votes: np.ndarray) -> np.ndarray:
+    return _MARGIN * np.eye(votes.shape[-1]).std() * unit(votes)
 
 
 def unit(scores: np.ndarray) -> np.ndarray:

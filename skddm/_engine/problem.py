@@ -49,6 +49,8 @@ class Problem:
         Labels passed to methods are for these.
     data : TrainingSet
         Their weights and folds, followed by those of ``X_val``.
+    groups : ndarray
+        A number for each, which its copies share.
     """
 
     data: TrainingSet
@@ -100,7 +102,7 @@ class Problem:
         exact, rounded = source.hashes()
         chance = repeats_are_chance(source.values(self._start_rows), source.discrete)
         groups, keys = group_copies(exact, rounded, chance, self.settings["fold_seed"])
-        self._groups, self._start_groups = groups, groups[self._start_rows]
+        self.groups, self._start_groups = groups, groups[self._start_rows]
         own = np.bincount(self._start_groups, weights[self._start_rows], n_rows)[groups]
         # Only the rows that the start was fitted on can be left out of it.
         digest = zlib.crc32(exact.tobytes())
@@ -164,7 +166,7 @@ class Problem:
         index, own = self._start_rows, np.zeros_like(responsibilities)
         memberships = self.data.weights[index, None] * responsibilities[index]
         np.add.at(own, self._start_groups, memberships)
-        return own[self._groups]
+        return own[self.groups]
 
     @property
     def small(self) -> bool:
