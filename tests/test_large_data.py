@@ -4,6 +4,7 @@ import dask.dataframe as dd
 import joblib
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from dask.distributed import Client, LocalCluster, get_task_stream
 from numpy.testing import assert_allclose, assert_array_equal
@@ -42,6 +43,23 @@ def test_values_beyond_the_first_chunk_are_learned(rng):
         )
     assert np.isfinite(before).all()
     assert (model.score_samples(new) > before + 2).all()
+
+
+@pytest.mark.parametrize(
+    ("library", "dtype"),
+    [(pd, pd.CategoricalDtype(list("abc"))), (pl, pl.Enum(list("abc")))],
+)
+def test_a_declared_category_that_the_first_chunk_lacks_is_learned(rng, library, dtype):
+    model = DDMDensity(random_state=0)
+    for levels in ["ac"] + 5 * ["abc"]:
+        kind = rng.choice(list(levels), 600)
+        x = rng.normal(size=600) + 3 * (kind == "b")
+        kinds = library.Series(kind.tolist(), dtype=dtype)
+        model.partial_fit(library.DataFrame({"kind": kinds, "x": x}))
+    drawn = model.sample(2000, random_state=0)
+    late = np.array(drawn["kind"].to_list()) == "b"
+    assert 0.2 < late.mean() < 0.4
+    assert np.median(drawn["x"].to_numpy()[late]) == pytest.approx(3, abs=0.5)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

@@ -302,12 +302,10 @@ def test_monthly_dates_are_drawn_on_their_day(rng, library, frequency, step):
 
 
 @pytest.mark.parametrize("mark", ["9999-12-31", "9999-12-31T23:59:59", "0001-01-01"])
-def test_a_date_that_marks_an_open_end_comes_back_as_it_was(rng, mark):
+def test_a_date_that_marks_an_open_end_is_drawn_as_it_is(rng, mark):
     days = np.datetime64("2020-01-01", "s") + 86_400 * rng.integers(800, size=300)
-    X = pd.DataFrame(
-        {"end": np.where(rng.random(300) < 0.3, np.datetime64(mark), days)}
-    )
-    model = DDMDensity(random_state=0).fit(X)
+    days[:90] = mark
+    model = DDMDensity(random_state=0).fit(pd.DataFrame({"end": days}))
     drawn = model.sample(1000, random_state=0)["end"].to_numpy()
     assert 0.2 < np.mean(drawn == np.datetime64(mark)) < 0.4
 

@@ -64,6 +64,12 @@ class Field:
         codes[None], unseen = np.nan, len(self.categories)
         return np.array([codes.get(cell, unseen) for cell in raw], dtype=np.float64)
 
+    def with_levels(self, levels: list[Any]) -> "Field":
+        """Add categories that no cell holds."""
+        if not levels:
+            return self
+        return _category_field(self.name, {*self.categories, *levels})
+
     def write(self, values: Array) -> Array:
         """Turn values into a raw column that fits the column's dtype."""
         if self.kind == "category":

@@ -52,6 +52,10 @@ class Pandas:
         dates = name == "object" and self.pd.api.types.infer_dtype(series) == "date"
         return {"name": name, "dates": dates}
 
+    def levels(self, spec: Spec) -> list[Any]:
+        """Return the categories that a dtype declares."""
+        return spec.get("levels", [])
+
     def series(self, raw: Array, spec: Spec) -> Any:
         """Build a series of the described dtype from a raw column."""
         if "levels" in spec:
@@ -126,6 +130,10 @@ class Polars:
         if dtype == self.pl.Enum:
             options["categories"] = dtype.categories.to_list()
         return {"name": dtype.base_type().__name__, "options": options}
+
+    def levels(self, spec: Spec) -> list[Any]:
+        """Return the categories that a dtype declares."""
+        return spec["options"].get("categories", [])
 
     def series(self, raw: Array, spec: Spec) -> Any:
         """Build a series of the described dtype from a raw column."""

@@ -51,7 +51,12 @@ class Schema:
 
     @classmethod
     def infer(
-        cls, X: Any, *, categorical_features: Any = None, rows: Array | None = None
+        cls,
+        X: Any,
+        *,
+        categorical_features: Any = None,
+        rows: Array | None = None,
+        provisional: bool = False,
     ) -> "Schema":
         """Find out what each column of a table holds.
 
@@ -63,6 +68,8 @@ class Schema:
             Columns of codes. Booleans in frames, text and categoricals need no mark.
         rows : ndarray of int, optional
             The rows that count. All, by default.
+        provisional : bool, default=False
+            More rows will follow, so every category that a dtype declares counts.
 
         Returns
         -------
@@ -74,9 +81,11 @@ class Schema:
         coded = _marked(names, categorical_features)
         if isinstance(table, nw.DataFrame):
             library = frames.library_of(table)
-            describe = frames.builder(library).spec
-            specs = [describe(series.to_native()) for series in table.iter_columns()]
+            builder = frames.builder(library)
+            specs = [builder.spec(each.to_native()) for each in table.iter_columns()]
             fields = [_field(table, k, names[k], c, rows) for k, c in enumerate(coded)]
+            for k, spec in enumerate(specs if provisional else []):
+                fields[k] = fields[k].with_levels(builder.levels(spec))
             return cls(fields, library, specs)
         numeric = table.dtype.kind in NUMERIC_KINDS
         if numeric:

@@ -1,5 +1,7 @@
 """Datetimes and durations as counts of a unit from an origin."""
 
+from typing import Any
+
 import numpy as np
 
 from .tables import Array
@@ -41,8 +43,8 @@ def _months(times: Array, unit: str) -> Array:
     return month.astype(np.int64) + (moved - start) / (end - start)
 
 
-def duration(count: int, unit: str) -> np.timedelta64:
-    """Return a number of units."""
+def duration(count: int, unit: str) -> Any:
+    """Return a number of units as a timedelta64."""
     return np.array(count, dtype=f"m8[{'M' if unit in _MONTH_LEADS else unit}]")[()]
 
 

@@ -98,7 +98,10 @@ def open_source(
         )
     else:
         schema = Schema.infer(
-            X, categorical_features=parameters.categorical_features, rows=rows
+            X,
+            categorical_features=parameters.categorical_features,
+            rows=rows,
+            provisional=provisional,
         )
         encoding = _encoding(parameters, schema, table, rows, provisional)
     table = schema.check(table)
