@@ -56,8 +56,9 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         lowers a class's density on the rows of other classes. It is added to the
         negative log likelihood for each column. At 0 training is pure likelihood,
         which suits samples better than labels. Otherwise ``learning_rate`` is
-        scaled down below 10,000 rows, to as little as a quarter, and a member
-        keeps its latest round that is not clearly worse than its best.
+        scaled down below 10,000 rows, to as little as a quarter, and with over 1.5
+        rows a column a member keeps its latest round that is not clearly worse than
+        its best.
     temperature : float or "auto", default="auto"
         Divides the log densities in `predict_proba`; 1 is plain Bayes' rule.
         ``"auto"`` fits it, and `evidence_scale_`, to the log loss of held-out rows.
@@ -75,7 +76,7 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
     classes_ : ndarray of shape (n_classes,)
         The labels, sorted.
     class_prior_ : ndarray of shape (n_classes,)
-        Each class's share of the training weight.
+        Each class's share of the weight in the last `fit`, and in the chunks since.
     temperature_ : float
         The temperature in use.
     evidence_scale_ : float
@@ -272,7 +273,9 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
             "learning_rate": usual.learning_rate * pace,
             # Hidden cells do part of the work of dropout.
             "dropout": usual.dropout * (0.7 if self.dropout == "auto" else 1),
-            "lenient": True,
+            # With hardly more rows than columns, later rounds only memorise them.
+            "lenient": self.image_shape is not None
+            or shape.n_rows > 1.5 * shape.n_columns,
         }
 
     def _starts(

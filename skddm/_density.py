@@ -131,7 +131,7 @@ class DDMDensity(OneToOneFeatureMixin, TransformerMixin, DensityMixin, Unlabelle
         masked rows take part, so compare its trend, not its level.
     validation_score_ : ndarray of shape (n_iter,)
         Mean objective of a member on its validation rows, in nats. A column that
-        training harms counts as untrained, which is how it would be kept.
+        training harms on those rows counts as untrained, so it is a little high.
     n_clusters_ : int
         The number of Gaussian starts that replaced the network, or 0 if none did.
         The curves describe the network either way.

@@ -35,10 +35,10 @@ class DDMOutlierDetector(OutlierMixin, BaseDDM):
     """Find the rows that a deep density model of a table does not expect.
 
     A row is judged by its likelihood, which sees broken relations, by its least
-    likely number and category, and by its distances to a few and to many training
-    rows. Each is standardised on held-out rows with the same cells hidden, and the
-    most alarming one counts. Units do not matter. The fitted detector holds up to
-    7,000 training rows.
+    likely cell, and by its distances to a few and to many training rows. Each is
+    standardised on held-out rows with the same cells hidden, and the most alarming
+    one counts. Units do not matter. The fitted detector holds up to 7,000 training
+    rows.
 
     The parameters and attributes that are not listed here are those of
     `DDMDensity`, apart from its latents and clusters. `bijection` must be

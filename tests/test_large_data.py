@@ -62,6 +62,16 @@ def test_a_declared_category_that_the_first_chunk_lacks_is_learned(rng, library,
     assert np.median(drawn["x"].to_numpy()[late]) == pytest.approx(3, abs=0.5)
 
 
+@pytest.mark.parametrize("n_levels", [50, 1500])
+def test_a_level_that_is_only_declared_says_nothing_of_the_numbers(rng, n_levels):
+    codes = rng.integers(2, size=400)
+    kind = pd.Categorical(codes, range(n_levels))
+    X = pd.DataFrame({"kind": kind, "x": rng.normal(size=400) + 3 * codes})
+    model = DDMDensity(random_state=0).partial_fit(X)
+    assert model.score_features(X.assign(kind=49))[:, 1].mean() > -4
+    assert model.sample(5000, random_state=0)["x"].abs().max() < 15
+
+
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_a_memory_map_is_streamed(rng, tmp_path, monkeypatch):
     X = wave(rng, 400)

@@ -505,6 +505,14 @@ def test_warm_start_follows_changed_labels(n_components):
     assert np.mean(model.predict(X) == (y + 1) % 3) > 0.97
 
 
+def test_warm_start_keeps_what_a_couple_of_labels_could_not_teach():
+    (X, y, _), (later, truth, _) = noisy(400, 0, shift=3), noisy(400, 1, shift=3)
+    model = DDMMixture(n_members=1, warm_start=True, random_state=0).fit(X, few(y, 60))
+    model.fit(later, few(truth, 1))
+    # Bayes' rule errs on 6.7%.
+    assert np.mean(model.predict(later) != truth) < 0.13
+
+
 @pytest.mark.parametrize("counts", [(1, 20), (3, 40)])
 @pytest.mark.parametrize("share", [0.5, 0.06])
 def test_the_rows_tell_whether_a_seldom_labelled_class_is_rare(counts, share):

@@ -231,6 +231,14 @@ def test_one_wrong_number_stands_out_among_many_columns(rng):
     assert np.mean(detector.predict(usual) == -1) < 0.09
 
 
+def test_an_uncommon_flag_does_not_take_all_the_alarms(rng):
+    x, noise = rng.normal(size=(2, 1200))
+    X = pd.DataFrame({"x": x, "y": 2 * x + noise / 2, "flag": rng.random(1200) < 0.08})
+    detector, fresh = DDMOutlierDetector(random_state=0).fit(X[:600]), X[600:]
+    assert np.mean(detector.predict(fresh.assign(y=fresh.y + 3)) == -1) > 0.95
+    assert np.mean(detector.predict(fresh[fresh.flag]) == -1) < 0.5
+
+
 def test_a_spent_budget_calibrates_on_fewer_gappy_rows(rng):
     X = rng.normal(size=(4000, 3))
     X[:2000][rng.random((2000, 3)) < 0.2] = np.nan

@@ -9,6 +9,7 @@ from scipy.integrate import trapezoid
 from sklearn.datasets import load_wine
 
 from skddm import DDMClassifier, DDMDensity, DDMImputer
+from skddm._core.gaussian import WIDE
 
 MEANS = pd.Series([4, -6, 9, 0, -3, 7, -9, 2], list("abcdefgh"))
 
@@ -70,6 +71,16 @@ def test_the_commonest_of_very_many_levels_have_their_means(rng):
     model = DDMImputer(categorical_features=[0], random_state=0).fit(X)
     filled = model.transform(np.c_[:20, np.full(20, np.nan)])
     assert_allclose(filled[:, 1], means[:20], atol=1)
+
+
+def test_many_levels_leave_rows_with_gaps_their_exact_start(rng):
+    codes, common = rng.integers(50, size=1500), rng.normal(size=(1500, 1))
+    numbers = (
+        3 * rng.normal(size=(50, 20))[codes] + common + rng.normal(size=(1500, 20))
+    )
+    X = np.c_[codes, numbers]
+    model = DDMDensity(categorical_features=[0], random_state=0).fit(X[:1000])
+    assert 60 < model._model.bijection.gaussians.mean.shape[2] <= WIDE
 
 
 def test_a_classifier_with_levels_scores_a_lone_row_as_in_a_batch(rng):

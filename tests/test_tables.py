@@ -126,7 +126,8 @@ def test_synthetic_rows_are_hard_to_tell_from_real_ones(ship):
 
 def test_samples_are_not_drawn_from_the_complete_rows_alone(ship):
     # Only first-class passengers have a deck.
-    assert ship.sample(2000, 0)["first"].mean() == pytest.approx(0.25, abs=0.05)
+    share = passengers(900, 0)["first"].mean()
+    assert ship.sample(10_000, 0)["first"].mean() == pytest.approx(share, abs=0.03)
 
 
 def test_samples_hold_no_wild_values(ship):
@@ -287,12 +288,14 @@ def test_a_repeated_category_with_gaps_draws_no_wild_numbers(rng):
 
 
 @pytest.mark.parametrize("library", [pd, pl])
-@pytest.mark.parametrize(("frequency", "step"), [("MS", 1), ("ME", 1), ("QE", 3)])
+@pytest.mark.parametrize(
+    ("frequency", "step"), [("MS", "1 month"), ("ME", "1 month"), ("QE", "3 months")]
+)
 def test_monthly_dates_are_drawn_on_their_day(rng, library, frequency, step):
     dates = pd.date_range("1965", periods=400, freq=frequency).to_numpy("M8[us]")
     X = library.DataFrame({"month": rng.choice(dates[40:80], 300)})
     model = DDMDensity(random_state=0).fit(X)
-    assert model.columns_["month"]["step"] == np.timedelta64(step, "M")
+    assert pd.DataFrame(model.columns_)["month"]["step"] == step
     assert np.isin(model.sample(500, random_state=0)["month"].to_numpy(), dates).all()
     assert model.inverse_transform(model.transform(X)).equals(X)
     others = np.array([dates[60], dates[60] + np.timedelta64(9, "D"), "NaT"], "M8[us]")

@@ -65,8 +65,8 @@ class Field:
         return np.array([codes.get(cell, unseen) for cell in raw], dtype=np.float64)
 
     def with_levels(self, levels: list[Any]) -> "Field":
-        """Add categories that no cell holds."""
-        if not levels:
+        """Add categories that no cell holds, if they are not too many."""
+        if not 0 < len(levels) <= MAX_CATEGORIES:
             return self
         return _category_field(self.name, {*self.categories, *levels})
 

@@ -1,7 +1,5 @@
 """Datetimes and durations as counts of a unit from an origin."""
 
-from typing import Any
-
 import numpy as np
 
 from .tables import Array
@@ -43,9 +41,11 @@ def _months(times: Array, unit: str) -> Array:
     return month.astype(np.int64) + (moved - start) / (end - start)
 
 
-def duration(count: int, unit: str) -> Any:
-    """Return a number of units as a timedelta64."""
-    return np.array(count, dtype=f"m8[{'M' if unit in _MONTH_LEADS else unit}]")[()]
+def duration(count: int, unit: str) -> np.timedelta64 | str:
+    """Show a number of units. pandas takes no duration in months, so that is text."""
+    if unit in _MONTH_LEADS:
+        return f"{count} month" + "s" * (count > 1)
+    return np.array([count], dtype=f"m8[{unit}]")[0]
 
 
 def middle(times: Array, unit: str) -> int:

@@ -89,6 +89,12 @@ class Autoregressive(Sequential):
             self.frequencies = Frequencies(**self.tensors("frequencies"))
         sizes, order = self.axes.n_categories, np.arange(self.n_columns)
         self.categories = Categories(sizes, settings["reserved"], device)
+        #: Marks the codes of each categorical column that the Gaussians have seen.
+        self.counted = self.categories.by_code(
+            torch.ones((sizes.sum(), 1), dtype=torch.bool, device=device)
+            if self.frequencies is None
+            else self.frequencies.totals() > 0
+        )
         self.head_shape = (3, N_WARPS, settings["n_logistics"])
         self.numeric: Tensor | slice = slice(None)
         if sizes.any():
@@ -199,11 +205,13 @@ class Autoregressive(Sequential):
         return one_hot
 
     def warp(self, rows: Rows) -> Warped:
-        """Warp all cells. An unseen category sits at its column's mean."""
+        """Warp all cells. A category that was not counted sits at the mean."""
         warped = warp_cells(self.warps, rows.lower, rows.upper)
         if self.categories.total:
             columns = self.categories.columns
-            warped.centre[:, columns] *= rows.lower[columns] < self.categories.sizes
+            warped.centre[:, columns] *= self.counted.gather(
+                1, rows.lower[columns].long()
+            )
         return warped
 
     def inputs(self, rows: Rows, features: Tensor) -> dict[str, Any]:

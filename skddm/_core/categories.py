@@ -21,6 +21,7 @@ class Categories:
     def __init__(self, n_categories: np.ndarray, reserved: float, device: torch.device):
         sizes = n_categories[n_categories > 0]
         self.reserved, self.total = reserved, int(sizes.sum())
+        self._most = int(n_categories.max())
         self.columns = as_tensor(np.flatnonzero(n_categories), device)
         self.sizes = as_tensor(sizes[:, None], device)
         # For each category: its column among the categorical ones, and its code.
@@ -30,6 +31,12 @@ class Categories:
 
     def one_hot(self, codes: Tensor, dtype: torch.dtype) -> Tensor:
         return (codes[self.owner] == self._code).to(dtype)
+
+    def by_code(self, values: Tensor) -> Tensor:
+        """Lay out (categories, 1) as (columns, codes), with zero for an unseen one."""
+        table = values.new_zeros((len(self.columns), self._most + 1))
+        table[self.owner[:, None], self._code] = values
+        return table
 
     def log_probability(self, logits: Tensor, one_hot: Tensor) -> Tensor:
         """Map logits of (members, categories, rows) to (members, columns, rows)."""

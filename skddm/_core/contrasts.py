@@ -13,9 +13,12 @@ from scipy.linalg import helmert, orth
 from torch import Tensor
 
 from .data import ABSENT, Rows
+from .gaussian import WIDE
 
 # The Gaussians gain at most this many dimensions, since patterns cost their cube.
 _MOST_ADDED = 48
+# Columns are chosen on at most this many rows.
+_ROWS = 4000
 # A column must gain this many nats over all rows, since many are tried, and the
 # second number more for each row and contrast, to pay for the time.
 _CLEAR_GAIN, _PRICE = 5.0, 0.005
@@ -93,28 +96,33 @@ def _useful_tables(
     memberships: np.ndarray,
     n_categories: np.ndarray,
 ) -> dict[int, np.ndarray]:
-    """Take columns, the best first, while they explain the numbers beyond chance."""
-    weights, width = memberships.sum(0), n_categories.max() + 1
-    root = np.sqrt(weights / weights.sum())
-    known = np.r_[memberships / weights, cells[n_categories > 0]]
-    regression = _Regression((known * root).T, (cells[n_categories == 0] * root).T)
+    """Take columns, the best first, while they explain the numbers beyond chance.
 
-    def trial(k: int, room: int) -> tuple[np.ndarray, np.ndarray]:
+    A gap has the code -1, which finds a table's last entry: that of an unseen category.
+    """
+    weights, width = memberships.sum(0), n_categories.max() + 1
+    some = slice(None, None, math.ceil(len(weights) / _ROWS))
+    root = np.sqrt(weights[some] / weights[some].sum())
+    known = np.r_[memberships[:, some] / weights[some], cells[n_categories > 0, some]]
+    numbers, n_rows = cells[n_categories == 0, some], 1 / np.sum(root**4)
+    regression = _Regression((known * root).T, (numbers * root).T, n_rows)
+    # A narrow table must keep its exact conditionals for rows with gaps.
+    room = _MOST_ADDED if len(cells) > WIDE else min(_MOST_ADDED, WIDE - len(cells))
+
+    def trial(k: int) -> tuple[np.ndarray, np.ndarray, float]:
         at = codes[k].astype(int)
         table = _table(np.bincount(at[at >= 0], weights[at >= 0], width), room)
-        return table, regression.new_part((table[:, at] * root).T)
+        part = regression.new_part((table[:, at[some]] * root).T)
+        gain = regression.gain(part) - _CLEAR_GAIN - _PRICE * n_rows * len(table)
+        return table, part, gain / len(table)
 
-    def gain(k: int) -> float:
-        part = trial(k, _MOST_ADDED)[1]
-        return regression.gain(part) / max(part.shape[1], 1)
-
-    gains = {k: gain(k) for k in np.flatnonzero(n_categories > 2).tolist()}
-    tables, room = {}, _MOST_ADDED
+    gains = {k: trial(k)[2] for k in np.flatnonzero(n_categories > 2).tolist()}
+    tables = {}
     for k in sorted(gains, key=lambda k: -gains[k]):
         if gains[k] <= 0 or not room:
             break
-        table, part = trial(k, room)
-        if regression.gain(part) > _CLEAR_GAIN + _PRICE * len(root) * len(table):
+        table, part, gain = trial(k)
+        if gain > 0:
             regression.add(part)
             tables[k], room = table, room - (len(table) - 1)
     return tables
@@ -131,10 +139,13 @@ def _table(counts: np.ndarray, room: int) -> np.ndarray:
 
 
 class _Regression:
-    """Least squares of some columns on a growing basis, as (rows, columns)."""
+    """Least squares of some columns on a growing basis, as (rows, columns).
 
-    def __init__(self, known: np.ndarray, targets: np.ndarray) -> None:
-        self._basis, self._errors = known[:, :0], targets
+    Under their weights, the rows tell as much as ``n_rows`` equal ones.
+    """
+
+    def __init__(self, known: np.ndarray, targets: np.ndarray, n_rows: float) -> None:
+        self._basis, self._errors, self._n_rows = known[:, :0], targets, n_rows
         self.add(orth(known))
 
     def new_part(self, columns: np.ndarray) -> np.ndarray:
@@ -151,7 +162,7 @@ class _Regression:
 
     def gain(self, part: np.ndarray) -> float:
         """Return the nats that a part adds, by the corrected Akaike criterion."""
-        (n_rows, n_targets), added = self._errors.shape, part.shape[1]
+        n_rows, n_targets, added = self._n_rows, self._errors.shape[1], part.shape[1]
         spare = n_rows - self._basis.shape[1] - n_targets - 1
         if spare <= added:
             return -math.inf

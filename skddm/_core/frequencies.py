@@ -9,6 +9,7 @@ from .categories import Categories
 from .data import ABSENT, Rows
 
 _PSEUDO_ROWS = (0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 1000.0)
+_POOLED_PRIOR = 0.5
 # A parent must gain this many nats over all rows, since many are tried.
 _CLEAR_GAIN = 5.0
 # Pairs of columns are counted only within these many cells and products.
@@ -36,6 +37,10 @@ class Frequencies(NamedTuple):
     parent: Tensor
     parent_size: Tensor
 
+    def totals(self, part: slice = slice(None)) -> Tensor:
+        """Return each category's weight in the whole table, as (categories, 1)."""
+        return self.counts[part, :, :1].sum(1)
+
     def logits(
         self, rows: Rows, left_out: Tensor | None = None, part: slice = slice(None)
     ) -> Tensor:
@@ -56,6 +61,10 @@ class Frequencies(NamedTuple):
         )
         if left_out is not None:
             counts.sub_(left_out).clamp_(min=0)
+            # The row is in the whole table's shares too.
+            prior *= (1 - left_out / (self.totals(part) + _POOLED_PRIOR)).clamp_(
+                min=1e-3
+            )
         return counts.add_(prior).div_(expected).log_()
 
 
@@ -99,7 +108,7 @@ def _count(
         torch.stack([column @ (states * share).T for share in shares], 1)
         for shares in (memberships, memberships.square())
     )
-    pooled = counts[..., :1].sum(1, keepdim=True) + 0.5
+    pooled = counts[..., :1].sum(1, keepdim=True) + _POOLED_PRIOR
     pooled /= pooled.sum()
     # The rows of a cell are left out at their mean weight.
     own, totals = squares / counts.clamp(min=1e-12), counts.sum(0)

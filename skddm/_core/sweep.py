@@ -63,7 +63,7 @@ def sweep(model: "Autoregressive", rows: Rows, snap: Snap, rule: Rule) -> Tensor
         x = warp_cells(model.warps, lower, upper, slice(k, k + 1)).centre
         wide = x
         if size:
-            x *= position < size
+            x *= model.counted[(model.axes.n_categories[:k] > 0).sum(), position.long()]
             wide = contrasts.of_column(k, x, position)
         residual = (wide[:, :1] - base.mean[:, None]).div_(base.deviation[:, None])
         put(features[k], column_features(x, residual, rule.dtype)[0], scored)

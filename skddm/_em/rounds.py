@@ -201,12 +201,17 @@ class EM:
 
     def _resume(self, model: TableModel, weights: np.ndarray) -> _Start:
         data, error = self.problem.data, 0.0
-        shares = self._posterior(self._scores(model), weights)
-        if self._labelled.any():
-            # The labels may have changed, so the model only divides each class.
+        scores, labelled = self._scores(model), self._labelled
+        shares = self._posterior(scores, weights)
+        if labelled.any():
+            # The labels may have changed, and only a fresh vote can be tested on them.
             guesses, error = self._guess()
-            siblings, shares = self.owners[:, None] == self.owners, shares + 1e-12
-            shares *= (guesses @ siblings) / (shares @ siblings)
+            named = self.owners[(scores + np.log(weights)).argmax(axis=1)]
+            excess = self._mean((named != self.codes)[labelled], labelled) - error
+            if excess > math.sqrt(error / labelled.sum()):
+                # The vote knows better, beyond chance. The model only divides classes.
+                siblings, shares = self.owners[:, None] == self.owners, shares + 1e-12
+                shares *= (guesses @ siblings) / (shares @ siblings)
         return _Start(model, shares, data._replace(own=np.zeros_like(data.own)), error)
 
     def _maximise(

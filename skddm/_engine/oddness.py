@@ -97,11 +97,10 @@ class Oddness:
     ) -> np.ndarray:
         # Double precision, whatever the input's, keeps tied rows tied.
         cells = self.model.member_scores(values, torch.float64)
-        scores, worst = cells.sum(2), self._category_view(cells)
 
         def judge(missing: np.ndarray, rows: np.ndarray) -> np.ndarray:
-            views = np.dstack([self._views(values[rows], scores[rows]), worst[rows]])
-            losses = self._numeric_losses(values[rows], cells[rows])
+            views = self._views(values[rows], cells[rows].sum(2))
+            losses = self._losses(values[rows], cells[rows])
             return verdict(self._rarity(missing), views, losses)
 
         return by_pattern(values, judge)
@@ -118,15 +117,9 @@ class Oddness:
         loss += _MISFIT * self.model.encoding.ruled_out(values).sum(1, keepdims=True)
         return np.dstack([loss, distances[:, None].repeat(scores.shape[1], axis=1)])
 
-    def _numeric_losses(self, values: np.ndarray, cells: np.ndarray) -> np.ndarray:
-        """Take one pattern's observed numbers from (rows, members, columns) scores."""
-        kept = (self.model.schema.n_categories == 0) & ~np.isnan(values[0])
-        return -(cells + self._shifts(values)[:, None])[..., kept]
-
-    def _category_view(self, cells: np.ndarray) -> np.ndarray:
-        """Return the loss of the least likely category, which a row's total drowns."""
-        categories = cells[..., self.model.schema.n_categories > 0]
-        return -np.sort(categories, axis=-1)[..., :1]
+    def _losses(self, values: np.ndarray, cells: np.ndarray) -> np.ndarray:
+        """Take one pattern's observed cells from (rows, members, columns) scores."""
+        return -(cells + self._shifts(values)[:, None])[..., ~np.isnan(values[0])]
 
     def _rarity(self, missing: np.ndarray) -> Rarity:
         if (key := missing.tobytes()) in self.scales:
@@ -134,10 +127,7 @@ class Oddness:
         rows = self.rows.hiding(missing, few=_has_many_like_it(missing))
         cells = reference_cells(self.model, rows)[:, :, None]
         views = self._views(rows.values, cells.sum(3).min(0))
-        if self.model.schema.n_categories.any():
-            as_new = rows._replace(own=0 * rows.own).cell_scores(self.model)
-            views = np.dstack([views, self._category_view(as_new[:, None])])
-        losses = self._numeric_losses(rows.values, cells.min(0))
+        losses = self._losses(rows.values, cells.min(0))
         rarity = Rarity.of(views[:, 0], losses[:, 0], rows.members)
         if len(self.scales) < _CACHED_PATTERNS:
             self.scales[key] = rarity
