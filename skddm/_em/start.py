@@ -12,6 +12,7 @@ from .clustering import divide_classes, guess_clusters
 from .labelling import amend, guess_classes
 from .labels import UNLABELLED, one_hot
 from .overlap import part_overlaps
+from .pieces import refine
 from .sample import MAX_LABELS, choose_rows
 from .views import MAX_DIMENSIONS, dequantised, make_views
 
@@ -74,6 +75,8 @@ def first_responsibilities(
         if wanted and (opinion := pilot(rows)) is not None:
             weight = _PILOT_WEIGHT + _DOUBT_WEIGHT * doubt * math.sqrt(per_class)
             shares = amend(views, codes[rows], shares, opinion, weight, random)
+        if doubt >= _LEAST_DOUBT:
+            shares = refine(views, codes[rows], shares)
         shares = part_overlaps(views, codes[rows], guess._replace(shares=shares))
     pieces = shares[:, owners] * divide_classes(shares, owners, views.standard, random)
     pieces = _extend(problem, rows, values, pieces) + 1e-12

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-# What a labelled row weighs, against an unlabelled one.
-_LABEL_WEIGHT = 2.0
+#: What a labelled row weighs, against an unlabelled one.
+LABEL_WEIGHT = 2.0
 
 
 class Students(NamedTuple):
@@ -33,17 +33,19 @@ class Students(NamedTuple):
         stops: list[int],
         known: np.ndarray | None = None,
         weights: np.ndarray | None = None,
+        allowed: np.ndarray | bool = True,
     ) -> list[np.ndarray]:
         """Return log p(row, component), up to a constant, after rounds ``stops``.
 
-        ``known`` holds the indicators of labelled rows.
+        ``known`` holds the indicators of labelled rows, ``weights`` those of the rows,
+        and ``allowed`` marks the components that each may join.
         """
         trust, results = np.ones_like(responsibilities), []
         for number in range(1, max(stops) + 1):
             if known is not None:
                 labelled = known.any(axis=1, keepdims=True)
                 responsibilities = np.where(
-                    labelled, _LABEL_WEIGHT * known, responsibilities
+                    labelled, LABEL_WEIGHT * known, responsibilities
                 )
             if weights is not None:
                 responsibilities = responsibilities * weights[:, None]
@@ -51,7 +53,7 @@ class Students(NamedTuple):
             scores += np.log(responsibilities.mean(axis=0) + 1e-12)
             if number in stops:
                 results.append(scores)
-            responsibilities = softmax(scores, axis=1)
+            responsibilities = softmax(np.where(allowed, scores, -np.inf), axis=1)
         return results
 
     def _step(

@@ -1,0 +1,37 @@
+"""EM with several pieces a class mends guesses only where it models the rows."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from skddm._em.pieces import refine
+from skddm._em.views import make_views
+
+
+def refined(X, y, random):
+    """Return guesses of which a fifth are wrong, before and after, and the labels."""
+    codes = np.where(np.arange(len(y)) < 30, y, -1)
+    wrong = (random.random(len(y)) < 0.2) & (codes == -1)
+    shares = np.where((y ^ wrong)[:, None] == [0, 1], 0.95, 0.05)
+    views = make_views(X, np.zeros(X.shape[1], int))
+    return shares, refine(views, codes, shares), codes
+
+
+def test_classes_of_several_clusters_are_mended(rng):
+    cluster = rng.integers(6, size=900)
+    X, y = 4 * rng.normal(size=(6, 8))[cluster] + rng.normal(size=(900, 8)), cluster % 2
+    before, after, codes = refined(X, y, rng)
+    assert np.mean(after.argmax(axis=1) != y) < np.mean(before.argmax(axis=1) != y) / 2
+    assert_array_equal(after[codes != -1], before[codes != -1])
+    assert_allclose(after.sum(axis=1), 1)
+
+
+@pytest.mark.parametrize("kind", ["one within the other", "shared clusters"])
+def test_guesses_stand_where_pieces_do_not_part_the_classes(rng, kind):
+    y, X = rng.integers(2, size=900), rng.normal(size=(900, 4))
+    if kind == "shared clusters":
+        X += 5 * rng.normal(size=(3, 4))[rng.integers(3, size=900)] + y[:, None] / 2
+    else:
+        X *= 1 + y[:, None]
+    before, after, _ = refined(X, y, rng)
+    assert_array_equal(after, before)
