@@ -9,17 +9,17 @@ from skddm._em.views import make_views
 
 
 def refined(X, y, random):
-    """Return guesses of which a fifth are wrong, before and after, and the labels."""
+    """Return guesses of which a tenth are wrong, before and after, and the labels."""
     codes = np.where(np.arange(len(y)) < 30, y, -1)
-    wrong = (random.random(len(y)) < 0.2) & (codes == -1)
+    wrong = (random.random(len(y)) < 0.1) & (codes == -1)
     shares = np.where((y ^ wrong)[:, None] == [0, 1], 0.95, 0.05)
     views = make_views(X, np.zeros(X.shape[1], int))
     return shares, refine(views, codes, shares), codes
 
 
 def test_classes_of_several_clusters_are_mended(rng):
-    cluster = rng.integers(6, size=900)
-    X, y = 4 * rng.normal(size=(6, 8))[cluster] + rng.normal(size=(900, 8)), cluster % 2
+    cluster, centres = rng.integers(12, size=900), 3 * rng.normal(size=(12, 8))
+    X, y = centres[cluster] + rng.normal(size=(900, 8)), cluster % 2
     before, after, codes = refined(X, y, rng)
     assert np.mean(after.argmax(axis=1) != y) < np.mean(before.argmax(axis=1) != y) / 2
     assert_array_equal(after[codes != -1], before[codes != -1])
