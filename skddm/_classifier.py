@@ -56,9 +56,9 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         lowers a class's density on the rows of other classes. It is added to the
         negative log likelihood for each column. At 0 training is pure likelihood,
         which suits samples better than labels. Otherwise ``learning_rate`` is
-        scaled down below 10,000 rows, to as little as a quarter, and with over 1.5
-        rows a column a member keeps its latest round that is not clearly worse than
-        its best.
+        scaled down below 10,000 rows, to as little as a quarter, and a member
+        keeps its latest round that is not clearly worse than its best, unless a
+        table has at most 1.5 rows a column.
     temperature : float or "auto", default="auto"
         Divides the log densities in `predict_proba`; 1 is plain Bayes' rule.
         ``"auto"`` fits it, and `evidence_scale_`, to the log loss of held-out rows.

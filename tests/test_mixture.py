@@ -505,6 +505,16 @@ def test_warm_start_follows_changed_labels(n_components):
     assert np.mean(model.predict(X) == (y + 1) % 3) > 0.97
 
 
+def test_warm_start_takes_two_labels_that_correct_one_cluster():
+    X, cluster = make_blobs(400, 4, centers=4, center_box=(-20, 20), random_state=0)
+    y = cluster % 2
+    labels = np.where((np.arange(400) < 80) & (cluster < 3), y, -1)
+    model = DDMMixture(n_members=1, warm_start=True, random_state=0).fit(X, labels)
+    last = np.flatnonzero(cluster == 3)
+    labels[last[:2]] = other = 1 - np.bincount(model.predict(X[last])).argmax()
+    assert np.mean(model.fit(X, labels).predict(X[last]) == other) > 0.9
+
+
 def test_warm_start_keeps_what_a_couple_of_labels_could_not_teach():
     (X, y, _), (later, truth, _) = noisy(400, 0, shift=3), noisy(400, 1, shift=3)
     model = DDMMixture(n_members=1, warm_start=True, random_state=0).fit(X, few(y, 60))

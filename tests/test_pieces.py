@@ -26,6 +26,14 @@ def test_classes_of_several_clusters_are_mended(rng):
     assert_allclose(after.sum(axis=1), 1)
 
 
+def test_sure_guesses_stand_where_the_clusters_outnumber_the_pieces(rng):
+    cluster, centres = rng.integers(30, size=900), 10 * rng.normal(size=(30, 6))
+    X, y = centres[cluster] + rng.normal(size=(900, 6)), cluster % 2
+    codes = np.where(np.arange(900) < 100, y, -1)
+    shares = np.where(y[:, None] == [0, 1], 0.99, 0.01)
+    assert_array_equal(refine(make_views(X, np.zeros(6, int)), codes, shares), shares)
+
+
 @pytest.mark.parametrize("kind", ["one within the other", "shared clusters"])
 def test_guesses_stand_where_pieces_do_not_part_the_classes(rng, kind):
     y, X = rng.integers(2, size=900), rng.normal(size=(900, 4))

@@ -24,6 +24,8 @@ _MOST_LABELS = 300
 # Trust grows between these held-out gains over one Student-t a class, in nats a row,
 # and fades between these shares of the rows that the pieces expect to get wrong.
 _GAIN, _OVERLAP = (0.2, 0.6), (0.05, 0.1)
+# A surer guess stands, since a class may have more clusters than pieces.
+_SURE = 0.97
 
 
 def refine(views: Views, codes: np.ndarray, shares: np.ndarray) -> np.ndarray:
@@ -51,6 +53,7 @@ def refine(views: Views, codes: np.ndarray, shares: np.ndarray) -> np.ndarray:
     trust = np.interp(np.mean(gains), _GAIN, (0, 1))
     trust *= np.interp(overlap, _OVERLAP, (1, 0))
     disputed = free & (verdict.argmax(axis=1) != shares.argmax(axis=1))
+    disputed &= shares.max(axis=1) <= _SURE
     return shares + trust * disputed[:, None] * (verdict.clip(min=1e-9) - shares)
 
 

@@ -201,18 +201,29 @@ class EM:
 
     def _resume(self, model: TableModel, weights: np.ndarray) -> _Start:
         data, error = self.problem.data, 0.0
-        scores, labelled = self._scores(model), self._labelled
-        shares = self._posterior(scores, weights)
-        if labelled.any():
+        shares = self._posterior(scores := self._scores(model), weights)
+        if self._labelled.any():
             # The labels may have changed, and only a fresh vote can be tested on them.
             guesses, error = self._guess()
-            named = self.owners[(scores + np.log(weights)).argmax(axis=1)]
-            excess = self._mean((named != self.codes)[labelled], labelled) - error
-            if excess > math.sqrt(error / labelled.sum()):
-                # The vote knows better, beyond chance. The model only divides classes.
-                siblings, shares = self.owners[:, None] == self.owners, shares + 1e-12
-                shares *= (guesses @ siblings) / (shares @ siblings)
+            rows = self._outvoted(scores + np.log(weights), guesses, error)
+            # There the model only divides each class among its components.
+            siblings, own = self.owners[:, None] == self.owners, shares[rows] + 1e-12
+            shares[rows] = own * (guesses[rows] @ siblings) / (own @ siblings)
         return _Start(model, shares, data._replace(own=np.zeros_like(data.own)), error)
+
+    def _outvoted(
+        self, joint: np.ndarray, guesses: np.ndarray, error: float
+    ) -> np.ndarray:
+        """Mark the rows on which the vote knows better than a fitted model.
+
+        That is all, if the model errs on the labels clearly more than the vote would.
+        Otherwise it is those that the two dispute just as they do a label it missed.
+        """
+        named, voted = (self.owners[each.argmax(axis=1)] for each in (joint, guesses))
+        labelled, disputes = self._labelled, named * len(self.owners) + voted
+        missed = (named != self.codes)[labelled]
+        worse = self._mean(missed, labelled) > error + math.sqrt(error / len(missed))
+        return worse | np.isin(disputes, disputes[labelled][missed])
 
     def _maximise(
         self, model: TableModel, data: TrainingSet, step: int, reserve: float

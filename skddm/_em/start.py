@@ -14,7 +14,7 @@ from .labels import UNLABELLED, one_hot
 from .overlap import part_overlaps
 from .pieces import refine
 from .sample import MAX_LABELS, choose_rows
-from .views import MAX_DIMENSIONS, dequantised, make_views
+from .views import MAX_DIMENSIONS, coded_columns, dequantised, make_views
 
 _MAX_ROWS = 6000
 # The first guess takes memory in the square of the components.
@@ -75,7 +75,8 @@ def first_responsibilities(
         if wanted and (opinion := pilot(rows)) is not None:
             weight = _PILOT_WEIGHT + _DOUBT_WEIGHT * doubt * math.sqrt(per_class)
             shares = amend(views, codes[rows], shares, opinion, weight, random)
-        if doubt >= _LEAST_DOUBT:
+        # A piece would collapse onto a category, whether or not that tells the class.
+        if doubt >= _LEAST_DOUBT and not coded_columns(spread, kinds).any():
             shares = refine(views, codes[rows], shares)
         shares = part_overlaps(views, codes[rows], guess._replace(shares=shares))
     pieces = shares[:, owners] * divide_classes(shares, owners, views.standard, random)

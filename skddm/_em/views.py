@@ -41,16 +41,19 @@ class Views(NamedTuple):
 
 def make_views(values: np.ndarray, n_categories: np.ndarray) -> Views:
     """Turn values with categories and gaps into complete coordinates."""
-    counts = np.array([len(_seen(column)[0]) for column in values.T])
-    # A flag is a category, whether it is stored as a boolean or as a number.
-    coded = (n_categories > 0) | (counts == 2)
-    numbers = values[:, ~coded & (counts > 0)]
+    coded = coded_columns(values, n_categories)
+    numbers = values[:, ~coded & ~np.isnan(values).all(axis=0)]
     codes = [_indicators(column) for column in values.T[coded]]
     faint = [_played_down(np.hstack(codes))] if numbers.size and codes else codes
     return Views(
         _complete(np.hstack([_standardise(_clipped(numbers)), *faint])),
         _complete(np.hstack([_standardise(_normal_scores(numbers)), *codes])),
     )
+
+
+def coded_columns(values: np.ndarray, n_categories: np.ndarray) -> np.ndarray:
+    """Mark the categories. A flag is one, whether a boolean or a number stores it."""
+    return (n_categories > 0) | [len(_seen(column)[0]) == 2 for column in values.T]
 
 
 def dequantised(
