@@ -543,6 +543,6 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        if "_others" in state:
-            self._others = [TableModel.from_state(saved) for saved in state["_others"]]
+        if (saved_orders := vars(self).get("_others")) is not None:
+            self._others = [TableModel.from_state(saved) for saved in saved_orders]
             self._stack = Stack([m.bijection for m in (self._model, *self._others)])

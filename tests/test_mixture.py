@@ -506,19 +506,23 @@ def test_warm_start_follows_changed_labels(n_components):
 
 
 def test_warm_start_takes_two_labels_that_correct_one_cluster():
-    X, cluster = make_blobs(400, 4, centers=4, center_box=(-20, 20), random_state=0)
-    y = cluster % 2
-    labels = np.where((np.arange(400) < 80) & (cluster < 3), y, -1)
+    X, cluster = make_blobs(600, 4, centers=10, center_box=(-20, 20), random_state=0)
+    labels = np.where((np.arange(600) < 44) & (cluster < 9), cluster % 2, -1)
     model = DDMMixture(n_members=1, warm_start=True, random_state=0).fit(X, labels)
-    last = np.flatnonzero(cluster == 3)
+    last = np.flatnonzero(cluster == 9)
     labels[last[:2]] = other = 1 - np.bincount(model.predict(X[last])).argmax()
     assert np.mean(model.fit(X, labels).predict(X[last]) == other) > 0.9
 
 
-def test_warm_start_keeps_what_a_couple_of_labels_could_not_teach():
+@pytest.mark.parametrize("n_missed", [0, 1])
+def test_warm_start_keeps_what_a_couple_of_labels_could_not_teach(n_missed):
     (X, y, _), (later, truth, _) = noisy(400, 0, shift=3), noisy(400, 1, shift=3)
     model = DDMMixture(n_members=1, warm_start=True, random_state=0).fit(X, few(y, 60))
-    model.fit(later, few(truth, 1))
+    right = model.predict(later) == truth
+    labels = few(np.where(right, truth, -1), 1 + n_missed)
+    missed = np.flatnonzero(~right)[:n_missed]
+    labels[missed] = truth[missed]
+    model.fit(later, labels)
     # Bayes' rule errs on 6.7%.
     assert np.mean(model.predict(later) != truth) < 0.13
 

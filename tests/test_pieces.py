@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from skddm._em.pieces import refine
-from skddm._em.views import make_views
+from skddm._em.views import coded_columns, make_views
 
 
 def refined(X, y, random):
@@ -43,3 +43,9 @@ def test_guesses_stand_where_pieces_do_not_part_the_classes(rng, kind):
         X *= 1 + y[:, None]
     before, after, _ = refined(X, y, rng)
     assert_array_equal(after, before)
+
+
+def test_a_constant_category_is_none_that_a_piece_could_collapse_onto():
+    values = np.array([[0, 0, 5, 1], [0, 1, 7, 2], [np.nan, 2, 7, 3]])
+    coded = coded_columns(values, np.array([1, 3, 0, 0]))
+    assert coded.tolist() == [False, True, True, False]

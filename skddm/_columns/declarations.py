@@ -1,5 +1,6 @@
 """Validate what the user declares about columns: bounds and types."""
 
+import datetime
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from .schema import Schema
+from .times import in_units
 
 _TYPE_KEYS = {"step", "atoms"}
 
@@ -91,6 +93,8 @@ def _column_type(schema: Schema, k: int, spec: Any) -> Declaration:
         step, given = spec.get("step"), spec.get("atoms", ())
         if step is None and schema.fields[k].integer:
             step = 1
+        if isinstance(step, np.timedelta64 | datetime.timedelta):
+            step = in_units(step, schema.fields[k].unit)
         if _is_step(step) and np.ndim(given) == 1:
             atoms = sorted({schema.read_value(k, atom) for atom in given})
             if not np.isnan(atoms).any():

@@ -44,7 +44,7 @@ class Pandas:
             return {"levels": levels, "ordered": bool(dtype.ordered), "inner": inner}
         if isinstance(dtype, self.pd.StringDtype) and dtype.name == "string":
             return {"name": f"string[{dtype.storage}]"}
-        name = re.sub(r"tzfile\('(.*)'\)", r"dateutil/\1", str(dtype))
+        name = re.sub(r"tzfile\('(?:.*zoneinfo/)?(.*)'\)", r"dateutil/\1", str(dtype))
         try:
             self.pd.api.types.pandas_dtype(name)
         except (TypeError, NotImplementedError):

@@ -152,7 +152,8 @@ def _without_pandas(cell: Any) -> Any:
     if isinstance(cell, pd.Interval):
         return plain((cell.left, cell.right, cell.closed))
     if isinstance(cell, pd.Timestamp):
-        return cell.to_pydatetime(warn=False)
+        # A zone may be another library's object, which a saved model must not need.
+        return (cell.tz_convert("UTC") if cell.tz else cell).to_pydatetime(warn=False)
     if isinstance(cell, pd.Timedelta):
         return cell.to_pytimedelta()
     return str(cell) if isinstance(cell, pd.Period) else cell

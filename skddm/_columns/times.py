@@ -1,5 +1,7 @@
 """Datetimes and durations as counts of a unit from an origin."""
 
+from typing import Any
+
 import numpy as np
 
 from .tables import Array
@@ -46,6 +48,13 @@ def duration(count: int, unit: str) -> np.timedelta64 | str:
     if unit in _MONTH_LEADS:
         return f"{count} month" + "s" * (count > 1)
     return np.array([count], dtype=f"m8[{unit}]")[0]
+
+
+def in_units(length: Any, unit: str) -> float:
+    """Invert `duration`. Without a unit of fixed length, the result is NaN."""
+    if unit not in _NANOSECONDS:
+        return np.nan
+    return np.timedelta64(length) / np.timedelta64(_NANOSECONDS[unit], "ns")
 
 
 def middle(times: Array, unit: str) -> int:

@@ -32,6 +32,9 @@ _SCORING_TIME = 0.5
 _PROBE = 2000
 # The temperature is found on about this many.
 _CALIBRATED_SCORES = 100_000
+# Missed labels overrule a fitted model beyond the first number, plus the second times
+# the vote's error rate: where classes overlap, a good model misses some.
+_FEW_MISSES, _MISSES_BY_CHANCE = 1.5, 4.0
 
 _Rows = np.ndarray | slice
 _ALL = slice(None)
@@ -217,13 +220,16 @@ class EM:
         """Mark the rows on which the vote knows better than a fitted model.
 
         That is all, if the model errs on the labels clearly more than the vote would.
-        Otherwise it is those that the two dispute just as they do a label it missed.
+        Otherwise it is those that the two dispute just as they do a few missed labels.
         """
         named, voted = (self.owners[each.argmax(axis=1)] for each in (joint, guesses))
         labelled, disputes = self._labelled, named * len(self.owners) + voted
-        missed = (named != self.codes)[labelled]
+        missed, weights = (named != self.codes)[labelled], self._row_weights[labelled]
         worse = self._mean(missed, labelled) > error + math.sqrt(error / len(missed))
-        return worse | np.isin(disputes, disputes[labelled][missed])
+        counts = np.bincount(
+            disputes[labelled], missed * weights / weights.mean(), len(self.owners) ** 2
+        )
+        return worse | (counts[disputes] > _FEW_MISSES + _MISSES_BY_CHANCE * error)
 
     def _maximise(
         self, model: TableModel, data: TrainingSet, step: int, reserve: float

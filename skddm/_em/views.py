@@ -52,8 +52,9 @@ def make_views(values: np.ndarray, n_categories: np.ndarray) -> Views:
 
 
 def coded_columns(values: np.ndarray, n_categories: np.ndarray) -> np.ndarray:
-    """Mark the categories. A flag is one, whether a boolean or a number stores it."""
-    return (n_categories > 0) | [len(_seen(column)[0]) == 2 for column in values.T]
+    """Mark the categories that vary. A flag is one, even if a number stores it."""
+    levels = np.array([len(_seen(column)[0]) for column in values.T])
+    return np.where(n_categories > 0, levels >= 2, levels == 2)
 
 
 def dequantised(

@@ -148,6 +148,18 @@ def test_times_are_instants_whatever_their_zone_and_storage():
     assert_array_equal(read(schema, other.to_frame("t")), [[-0.5], [0.5], [1.5]])
 
 
+@pytest.mark.parametrize("zone", ["Europe/Paris", "dateutil/Europe/Paris"])
+def test_a_saved_zone_needs_no_library_and_no_path(zone):
+    stamps = pd.Series(pd.date_range("2020", periods=3, tz=zone))
+    X = pd.DataFrame({"time": stamps, "level": stamps.astype("category")})
+    saved = pickle.dumps(Schema.infer(X).to_state())
+    assert not any(word in saved for word in (b"pytz", b"dateutil.", b"zoneinfo"))
+    schema = Schema.from_state(pickle.loads(saved))
+    written = schema.write(read(schema, X))
+    for name in X:
+        assert list(map(str, written[name])) == list(map(str, X[name]))
+
+
 def test_unseen_categories_have_their_own_code_and_are_written_as_missing():
     schema = Schema.infer(pd.DataFrame({"a": ["x", "y"]}))
     values = read(schema, pd.DataFrame({"a": ["y", "new", None]}))

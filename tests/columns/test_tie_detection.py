@@ -1,5 +1,7 @@
 """Columns built with known ties are read as such."""
 
+from datetime import timedelta
+
 import numpy as np
 import pytest
 
@@ -122,6 +124,12 @@ def test_declared_types_replace_inference(rng):
     assert ties(x, column_types={0: {"step": 1, "atoms": [2]}}) == ("lattice", 1, [2])
 
 
+@pytest.mark.parametrize("step", [7, np.timedelta64(1, "W"), timedelta(hours=168)])
+def test_a_step_of_dates_may_be_a_duration(step):
+    days = (np.datetime64("2024-01-01") + np.arange(40)).tolist()
+    assert ties(days, column_types={"step": step})[1] == np.timedelta64(7, "D")
+
+
 @pytest.mark.parametrize(
     "options",
     [
@@ -133,6 +141,7 @@ def test_declared_types_replace_inference(rng):
         {"bounds": {0: (0, 1)}},
         {"column_types": "integer"},
         {"column_types": {0: {"step": 0}}},
+        {"column_types": {0: {"step": np.timedelta64(1, "D")}}},
         {"column_types": {0: {"atoms": 0}}},
         {"column_types": {0: {"size": 1}}},
     ],
