@@ -1,5 +1,7 @@
 """Deep density models as scikit-learn estimators."""
 
+from importlib import metadata as _metadata
+
 from ._classifier import DDMClassifier
 from ._density import DDMDensity
 from ._displays import (
@@ -13,6 +15,8 @@ from ._mixture import DDMMixture
 from ._model_selection import SemiSupervisedKFold
 from ._outliers import DDMOutlierDetector
 from ._sparsity import sparsity_curve
+
+__version__ = _metadata.version("skddm")
 
 __all__ = [
     "DDMClassifier",

@@ -47,7 +47,7 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
 
     Parameters
     ----------
-    priors : array-like of shape (n_classes,) or dict, default=None
+    priors : array-like of shape (n_classes,), dict or "uniform", default=None
         Probabilities of the classes, in the order of `classes_`; a dict or a pandas
         Series gives them by label. None stands for `class_prior_`. Training does not
         use them, so ``set_params(priors=...)`` acts at once, without a new fit.
@@ -82,6 +82,8 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
     evidence_scale_ : float
         Tempered gaps between log densities are compressed beyond about this many
         nats. It is infinite if ``temperature`` is a number.
+    n_held_out_ : ndarray of shape (n_classes,)
+        The rows of each class that `predict_ownership` ranks against.
     n_orders_ : int
         Column orders in use.
     columns_ : dict
@@ -309,7 +311,7 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
 
         ``train`` is also told by what share of the time its order must be done.
         """
-        self._find_relations(problem)
+        self._find_screens(problem)
         starts, models, histories, held = self._starts(problem, previous), [], [], []
         for number, (fold, start) in enumerate(starts, 1):
             model, history = train(fold, start, number / len(starts))
@@ -320,11 +322,13 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         if older is not None:
             held[0] = held[0].followed_by(older)
         self._ownership = Ownership.of(models[0], held[0], problem.random).to_state()
+        self.n_held_out_ = np.bincount(held[0].labels, minlength=len(self.classes_))
         if self.temperature == "auto":
             guess, unseen = problem.data.temperature, len(problem.source.extra) > 0
             n_rows = self._rows_seen() + problem.shape.n_rows
             class_size = n_rows / int(np.count_nonzero(self.class_prior_))
-            held = [rows._replace(values=self._screened(rows.values)) for rows in held]
+            screened = partial(self._screened, models[0])
+            held = [rows._replace(values=screened(rows.values)) for rows in held]
             calibration = held_out_calibration(
                 models, held, self.class_prior_, guess, unseen, class_size
             )

@@ -10,7 +10,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs
-from scipy.special import logsumexp
 from sklearn.base import DensityMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import ClassifierTags, Tags, check_consistent_length
@@ -163,7 +162,7 @@ class DDMMixture(DensityMixin, ConditionalDDM):
             owners = self._plan_components(problem, classes, kept)
             if previous is not None:
                 owners = self._same_components(classes, owners)
-            self._find_relations(problem)
+            self._find_screens(problem)
             run = self._best_run(problem, previous, kept, owners)
             self._keep(problem, run.model, run.history)
             self._describe(run, classes, owners)
@@ -348,14 +347,12 @@ class DDMMixture(DensityMixin, ConditionalDDM):
         score : float
             In nats for each row.
         """
-        by_component = self._class_scores(X)
-        scores = logsumexp(by_component + self._log_priors(), axis=1)
+        scores = self.score_samples(X)
         if y is not None and hasattr(self, "classes_"):
             codes = codes_in(y, self.classes_)
             check_consistent_length(scores, codes)
             rows = np.flatnonzero(codes != UNLABELLED)
-            if self._relations is not None:
-                by_component = self._map_screened(TableModel.class_scores, X)
+            by_component = self._map_screened(TableModel.class_scores, X)
             scores[rows] += self._log_probabilities(by_component)[rows, codes[rows]]
         return weighted_mean(scores, sample_weight)
 

@@ -229,6 +229,8 @@ def test_priors_by_label():
     for priors in shares, pd.Series(shares):
         model.set_params(priors=priors)
         assert_allclose(model.predict_proba([[np.nan] * 3]), [[0.2, 0.1, 0.7]])
+    model.set_params(priors="uniform")
+    assert_allclose(model.predict_proba([[np.nan] * 3]), 1 / 3)
     with pytest.raises(ValueError, match="priors must name each of the classes"):
         model.set_params(priors=pd.Series([0.2, 0.1, 0.7])).predict(X)
 
@@ -467,6 +469,12 @@ def test_ownership_is_valid_under_ties():
     p = model.predict_ownership(X[1500:])[np.arange(1500), y[1500:]]
     for level in (0.05, 0.2, 0.5, 0.8):
         assert np.mean(p <= level) < level + 0.05
+
+
+def test_held_out_counts_give_the_least_p_values():
+    model = quick(n_members=5, validation_fraction=0.2).fit(*blobs([40, 15]))
+    assert_array_equal(model.n_held_out_, [40, 15])
+    assert_allclose(model.predict_ownership([[1e4] * 3]), [[1 / 41, 1 / 16]])
 
 
 def test_ownership_is_small_on_a_left_out_class():

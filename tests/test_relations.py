@@ -55,7 +55,7 @@ def test_a_break_hides_one_cell_and_a_gross_one_all_of_its_relation(model):
     X[3, 4] += 5
     expected = X.copy()
     expected[1, 2] = expected[2, 4] = expected[3, [1, 3, 4]] = np.nan
-    assert_array_equal(model._screened(X), expected)
+    assert_array_equal(relations.Relations(**model._relations).screened(X), expected)
 
 
 def test_a_rounded_total_does_not_hide_its_small_telling_part(rng):
@@ -86,7 +86,7 @@ def test_a_relation_that_a_rare_class_breaks_is_kept_as_evidence(streamed, monke
     else:
         model.fit(X, y)
     assert_array_equal(model._relations["leads"], [2, 4])
-    assert_array_equal(model._screened(X), X)
+    assert_array_equal(model._screened(model._model, X), X)
 
 
 def test_few_rows_obey_no_relation_by_chance(rng):

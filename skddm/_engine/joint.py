@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .base import BaseDDM
 from .checks import COUNT, Range, make_generator
+from .fences import Fences
 from .model import TableModel
 from .problem import Problem
 from .relations import Relations
@@ -18,6 +19,7 @@ from .relations import Relations
 class ConditionalDDM(BaseDDM):
     """Everything derives from the log density of each row in each class."""
 
+    _fences: dict[str, np.ndarray] | None
     _relations: dict[str, np.ndarray] | None
 
     _ranges: ClassVar[dict[str, Range]] = {
@@ -33,23 +35,26 @@ class ConditionalDDM(BaseDDM):
         with np.errstate(divide="ignore"):
             return np.log(self._priors())
 
-    def _find_relations(self, problem: Problem) -> None:
-        """Seek `Relations` in a first fit; a continued one can only loosen them."""
-        if not hasattr(self, "_model"):
-            relations = Relations.of(problem)
-            self._relations = None if relations is None else relations._asdict()
-        elif self._relations is not None:
-            self._relations = Relations(**self._relations).admitting(problem)._asdict()
+    def _find_screens(self, problem: Problem) -> None:
+        """Seek fences and relations in a first fit; a later one only loosens them."""
+        for name, kind in ("_fences", Fences), ("_relations", Relations):
+            if not hasattr(self, "_model"):
+                found = kind.of(problem)
+                setattr(self, name, None if found is None else found._asdict())
+            elif (saved := getattr(self, name)) is not None:
+                setattr(self, name, kind(**saved).admitting(problem)._asdict())
 
-    def _screened(self, values: np.ndarray) -> np.ndarray:
-        """Hide the cells that break `Relations`, before classes are compared."""
-        if self._relations is None:
-            return values
-        return Relations(**self._relations).screened(values)
+    def _screened(self, model: TableModel, values: np.ndarray) -> np.ndarray:
+        """Set aside cells that only tails could judge, before classes are compared."""
+        if self._fences is not None:
+            values = Fences(**self._fences).screened(model, values)
+        if self._relations is not None:
+            values = Relations(**self._relations).screened(values)
+        return values
 
     def _map_screened(self, function: Callable[..., np.ndarray], X: Any) -> np.ndarray:
         return self._map(
-            lambda model, x, dtype: function(model, self._screened(x), dtype), X
+            lambda model, x, dtype: function(model, self._screened(model, x), dtype), X
         )
 
     def _class_scores(self, X: Any) -> np.ndarray:

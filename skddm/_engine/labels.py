@@ -68,6 +68,8 @@ def label_codes(classes: np.ndarray, labels: np.ndarray, name: str) -> np.ndarra
 def check_priors(priors: Any, classes: np.ndarray) -> np.ndarray:
     """Return the priors in the order of ``classes``; a dict or a Series is by label."""
     n_classes = len(classes)
+    if isinstance(priors, str) and priors == "uniform":
+        return np.full(n_classes, 1 / n_classes)
     if hasattr(priors, "items"):
         by_label = dict(priors.items())
         if set(by_label) != set(classes.tolist()) or len(priors) != n_classes:
@@ -85,7 +87,7 @@ def check_priors(priors: Any, classes: np.ndarray) -> np.ndarray:
     ):
         raise ValueError(
             f"priors must be {n_classes} non-negative numbers that sum to 1, one "
-            f"for each class; got {priors!r}."
+            f"for each class, or 'uniform'; got {priors!r}."
         )
     return shares / shares.sum()
 

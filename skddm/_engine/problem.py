@@ -178,6 +178,11 @@ class Problem:
         budget = self.parameters.max_time
         return None if budget is None else self.began + share * budget
 
+    def some_values(self, most: int) -> np.ndarray:
+        """Return a fixed random sample of the training rows."""
+        n_rows, random = self.shape.n_rows, np.random.default_rng(0)
+        return self.source.values(random.choice(n_rows, min(n_rows, most), False))
+
     def train(
         self,
         model: TableModel,

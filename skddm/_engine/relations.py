@@ -100,9 +100,7 @@ class Relations(NamedTuple):
 
 def _complete_sample(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     """Return the numeric columns that vary, and distinct complete rows of them."""
-    n_rows = problem.shape.n_rows
-    rows = np.random.default_rng(0).choice(n_rows, min(n_rows, _ROWS), replace=False)
-    values = problem.source.values(rows)
+    values = problem.some_values(_ROWS)
     numeric = problem.source.schema.n_categories == 0
     columns = np.flatnonzero(numeric & (np.isnan(values).mean(0) <= _MOST_GAPS))
     values = values[:, columns]
