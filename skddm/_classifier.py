@@ -3,14 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from ._core.stack import Stack
 from ._engine import defaults
 from ._engine.checks import WEIGHT, Range
 from ._engine.held_out import HeldOut, draw_held_out
@@ -24,13 +22,15 @@ from ._engine.labels import (
     without_objects,
 )
 from ._engine.model import TableModel
-from ._engine.orders import column_orders, log_mean, sample_orders
+from ._engine.orders import Orders, Starts, count_orders, start_orders
 from ._engine.ownership import Ownership
 from ._engine.problem import Problem
 from ._engine.temperature import Calibration, held_out_calibration, training_temperature
 
 # The logarithm of a probability that is still a normal float64.
 _LOG_FLOOR = -700.0
+# The most cells for which a table gets 4, 3 and 2 column orders.
+_ORDER_CELLS = (50_000, 80_000, 500_000)
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -39,9 +39,8 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
 
     A network conditioned on the class gives each class a normalised density, and
     ``p(x | y)`` averages those of a few column orders. Probabilities follow from
-    Bayes' rule, softened by `temperature_` and `evidence_scale_` as
-    :doc:`/guide/classification` states. The densities also draw rows of a class,
-    and tell when a row belongs to no class.
+    Bayes' rule, calibrated as :doc:`/guide/classification` states. The densities
+    also draw rows of a class, and tell when a row belongs to no class.
 
     Parameters not listed here are those of :class:`DDMDensity`.
 
@@ -61,7 +60,8 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         table has at most 1.5 rows a column.
     temperature : float or "auto", default="auto"
         Divides the log densities in `predict_proba`; 1 is plain Bayes' rule.
-        ``"auto"`` fits it, and `evidence_scale_`, to the log loss of held-out rows.
+        ``"auto"`` fits it, `evidence_scale_` and `rare_boost_` to the log loss of
+        held-out rows.
     n_orders : int or "auto", default="auto"
         Column orders, each with ``n_members`` networks of its own. More give better
         probabilities, and the time to fit and to predict grows in step. ``"auto"``
@@ -82,6 +82,9 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
     evidence_scale_ : float
         Tempered gaps between log densities are compressed beyond about this many
         nats. It is infinite if ``temperature`` is a number.
+    rare_boost_ : float
+        How far the evidence is shifted towards classes that were rare in training,
+        from 0 to 1. It is 0 if ``temperature`` is a number.
     n_held_out_ : ndarray of shape (n_classes,)
         The rows of each class that `predict_ownership` ranks against.
     n_orders_ : int
@@ -123,7 +126,6 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
     _ranges: ClassVar[dict[str, Range]] = {
         **ConditionalDDM._ranges,
         "foreign_weight": WEIGHT,
-        "n_orders": Range(Integral, 1, 64, "[]", ("auto",)),
     }
 
     def fit(
@@ -166,14 +168,14 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
             )
             self._label(problem, labels[problem.kept], extra)
             schedule = self._schedule(problem.shape)
-            model, history = self._learn(
+            orders, history = self._learn(
                 problem,
                 previous,
                 lambda fold, model, share: fold.train(
                     model, time_share=0.9 * share, **schedule
                 ),
             )
-            self._keep(problem, model, history)
+            self._keep_orders(problem, orders, history)
         return self
 
     def partial_fit(
@@ -215,13 +217,13 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
             )
             self._label(problem, labels[problem.kept], labels[:0], seen)
             older = Ownership.from_state(self._ownership).rows if seen else None
-            model, history = self._learn(
+            orders, history = self._learn(
                 problem,
                 previous,
                 lambda fold, model, share: fold.train_chunk(model, rows_before=seen),
                 older,
             )
-            self._keep(problem, model, history)
+            self._keep_orders(problem, orders, history)
         return self
 
     def _declare(self, classes: Any, first: bool) -> None:
@@ -280,25 +282,12 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
             or shape.n_rows > 1.5 * shape.n_columns,
         }
 
-    def _starts(
-        self, problem: Problem, previous: TableModel | None
-    ) -> list[tuple[Problem, TableModel]]:
-        """Return the model of each column order, with its own folds of the problem."""
+    def _starts(self, problem: Problem, previous: TableModel | None) -> Starts:
         if previous is not None:
-            others = [
-                TableModel.from_state(
-                    model.to_state() | {"device": str(problem.source.device)}
-                )
-                for model in self._others
-            ]
-            return [(problem, previous), *((problem.refolded(m), m) for m in others)]
-        labels, n_classes = problem.data.labels, len(self.classes_)
-        starts = [(problem, problem.start(labels, n_classes))]
-        for order in column_orders(self.n_orders, problem)[1:]:
-            fold = problem.refolded()
-            model = fold.start(labels, n_classes, bijection="reordered", order=order)
-            starts.append((fold, model))
-        return starts
+            return self._orders.continued(problem)
+        count = count_orders(self.n_orders, problem, _ORDER_CELLS)
+        assert problem.data.labels is not None
+        return start_orders(problem, count, problem.data.labels, len(self.classes_))
 
     def _learn(
         self,
@@ -306,8 +295,8 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         previous: TableModel | None,
         train: Callable[[Problem, TableModel, float], tuple[TableModel, History]],
         older: HeldOut | None = None,
-    ) -> tuple[TableModel, History]:
-        """Train and calibrate all orders; return the first, and their joint history.
+    ) -> tuple[Orders, History]:
+        """Train and calibrate all orders; return them, and their joint history.
 
         ``train`` is also told by what share of the time its order must be done.
         """
@@ -326,19 +315,15 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         if self.temperature == "auto":
             guess, unseen = problem.data.temperature, len(problem.source.extra) > 0
             n_rows = self._rows_seen() + problem.shape.n_rows
-            class_size = n_rows / int(np.count_nonzero(self.class_prior_))
             screened = partial(self._screened, models[0])
             held = [rows._replace(values=screened(rows.values)) for rows in held]
             calibration = held_out_calibration(
-                models, held, self.class_prior_, guess, unseen, class_size
+                models, held, self.class_prior_, guess, unseen, n_rows
             )
         else:
             calibration = Calibration(float(self.temperature))
-        self.temperature_, self.evidence_scale_ = calibration
-        self._others: list[TableModel] = models[1:]
-        self._stack = Stack([model.bijection for model in models])
-        self.n_orders_ = len(models)
-        return models[0], mean_history(histories)
+        self.temperature_, self.evidence_scale_, self.rare_boost_ = calibration
+        return Orders(models), mean_history(histories)
 
     def _priors(self) -> np.ndarray:
         if self.priors is None:
@@ -368,27 +353,13 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         """
         return self._log_joint(X)
 
-    def _order_scores(
-        self, first: TableModel, values: np.ndarray, dtype: Any
-    ) -> np.ndarray:
-        """Return log densities, of shape (rows, orders, classes)."""
-        return first.pooled_scores(
-            values, lambda rows, _: self._stack.class_terms(rows, dtype)
-        ).swapaxes(0, 1)
-
-    def _class_scores(self, X: Any) -> np.ndarray:
-        return log_mean(self._map(self._order_scores, X))
+    def _evidence(self, orders: Orders, values: np.ndarray, dtype: Any) -> np.ndarray:
+        rule = Calibration(self.temperature_, self.evidence_scale_, self.rare_boost_)
+        return rule.evidence(orders.scores(values, dtype), values, self.class_prior_)
 
     def _calibrated(self, X: Any) -> np.ndarray:
-        scores = self._map_screened(self._order_scores, X)
-        trained = self.class_prior_ > 0
-        calibration = Calibration(self.temperature_, self.evidence_scale_)
-        evidence = np.zeros((len(scores), len(trained)))
-        evidence[:, trained] = calibration.evidence(scores[..., trained])
+        evidence = self._map_orders(self._evidence, X, screened=True)
         return log_posterior(evidence, self._log_priors())
-
-    def _draw(self, labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        return sample_orders([self._model, *self._others], labels, random)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return the calibrated probability of each class.
@@ -537,16 +508,3 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         shares[label_codes(self.classes_, np.array([label]), "y")] = 1
         self._check_trained(shares, "y")
         return shares
-
-    def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__()
-        if "_others" in state:
-            del state["_stack"]
-            state["_others"] = [model.to_state() for model in self._others]
-        return state
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if (saved_orders := vars(self).get("_others")) is not None:
-            self._others = [TableModel.from_state(saved) for saved in saved_orders]
-            self._stack = Stack([m.bijection for m in (self._model, *self._others)])

@@ -23,7 +23,11 @@ from ._em.rounds import EM, Run, Settings
 from ._engine.checks import COUNT, WEIGHT, Range, weighted_mean
 from ._engine.joint import ConditionalDDM
 from ._engine.model import TableModel
+from ._engine.orders import Orders, count_orders
 from ._engine.problem import Problem
+
+# The most cells for which a table with labels gets 4, 3 and 2 column orders.
+_ORDER_CELLS = (25_000, 50_000, 100_000)
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -73,6 +77,10 @@ class DDMMixture(DensityMixin, ConditionalDDM):
         Unlike the classifier's, it softens the weights along with the densities.
         ``"auto"`` is 1 without labels. With them, it rises as the labels get fewer
         and harder to predict.
+    n_orders : int or "auto", default="auto"
+        Column orders whose densities each component averages, as in
+        :class:`DDMClassifier`. ``"auto"`` is 1 without labels. With them, it falls
+        from 4 on small tables to 1 above 100,000 cells.
 
     Attributes
     ----------
@@ -80,6 +88,8 @@ class DDMMixture(DensityMixin, ConditionalDDM):
         The probability of each component.
     temperature_ : float
         The temperature in use.
+    n_orders_ : int
+        Column orders in use.
     component_labels_ : ndarray of shape (n_components,)
         The class of each component; without labels, its number.
     classes_ : ndarray of shape (n_classes,)
@@ -127,6 +137,7 @@ class DDMMixture(DensityMixin, ConditionalDDM):
     mask_fraction: float = 0.75
     unlabelled_weight: float = 1.0
     temperature: float | str = "auto"
+    n_orders: int | str = "auto"
 
     _ranges: ClassVar[dict[str, Range]] = {
         **ConditionalDDM._ranges,
@@ -164,7 +175,7 @@ class DDMMixture(DensityMixin, ConditionalDDM):
                 owners = self._same_components(classes, owners)
             self._find_screens(problem)
             run = self._best_run(problem, previous, kept, owners)
-            self._keep(problem, run.model, run.history)
+            self._keep_orders(problem, run.orders, run.history)
             self._describe(run, classes, owners)
             if len(classes):
                 self.transduction_ = self._transduce(X, problem, run)
@@ -204,7 +215,9 @@ class DDMMixture(DensityMixin, ConditionalDDM):
         owners: np.ndarray,
     ) -> Run:
         settings = Settings(*(getattr(self, name) for name in Settings._fields))
-        fitted = None if previous is None else (previous, self.weights_)
+        limits = _ORDER_CELLS if (codes != UNLABELLED).any() else ()
+        n_orders = count_orders(self.n_orders, problem, limits)
+        fitted = None if previous is None else (self._orders, self.weights_)
         n_runs = 1 if fitted else self.n_init
         n_jobs = min(effective_n_jobs(self.n_jobs), n_runs)
         runs = []
@@ -214,7 +227,7 @@ class DDMMixture(DensityMixin, ConditionalDDM):
             own.parameters = self if n_jobs == 1 else replace(self, n_jobs=None)
             # Workers take the runs in waves, which divide the time equally.
             time_share = 0.97 * (number // n_jobs + 1) / math.ceil(n_runs / n_jobs)
-            runs.append(EM(own, settings, codes, owners, time_share))
+            runs.append(EM(own, settings, codes, owners, time_share, n_orders))
         prefer = "threads" if problem.small else None
         outcomes: list[Run] = []
         for wave in spans(n_runs, n_jobs):
@@ -309,7 +322,7 @@ class DDMMixture(DensityMixin, ConditionalDDM):
             In the order of `classes_`; without labels, one column for each
             component.
         """
-        scores = self._map_screened(TableModel.class_scores, X)
+        scores = self._map_orders(Orders.class_scores, X, screened=True)
         return np.exp(self._log_probabilities(scores))
 
     def predict(self, X: Any) -> np.ndarray:
@@ -352,7 +365,7 @@ class DDMMixture(DensityMixin, ConditionalDDM):
             codes = codes_in(y, self.classes_)
             check_consistent_length(scores, codes)
             rows = np.flatnonzero(codes != UNLABELLED)
-            by_component = self._map_screened(TableModel.class_scores, X)
+            by_component = self._map_orders(Orders.class_scores, X, screened=True)
             scores[rows] += self._log_probabilities(by_component)[rows, codes[rows]]
         return weighted_mean(scores, sample_weight)
 

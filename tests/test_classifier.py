@@ -109,7 +109,7 @@ def test_every_output_derives_from_the_joint():
     gaps = (joint - log_priors) / model.temperature_
     gaps -= gaps.max(1, keepdims=True)
     scale = model.evidence_scale_
-    logits = log_priors + scale * np.arcsinh(gaps / scale)
+    logits = (1 - model.rare_boost_) * log_priors + scale * np.arcsinh(gaps / scale)
     assert_allclose(model.predict_proba(X), softmax(logits, axis=1))
     assert_allclose(model.decision_function(X), logits[:, 1] - logits[:, 0])
     assert_allclose(model.score_samples(X), logsumexp(joint, axis=1))
@@ -180,7 +180,7 @@ def test_temperature_recovers_a_known_exaggeration():
     X, y = gaussians(5000)
     priors = np.array([0.7, 0.3])
     scores = 4 * (true_joint(X) - np.log(priors))[:, None]
-    temperature, scale = fit_calibration(scores, y, priors)
+    temperature, scale, _ = fit_calibration(scores, y, priors)
     assert temperature == pytest.approx(4, rel=0.1)
     assert scale > 5
     # The rows of each class need not come in the shares of the priors.
@@ -195,6 +195,18 @@ def test_wild_scores_shrink_the_evidence_scale():
     scores = (true_joint(X) - np.log(priors))[:, None]
     scores[::50, :, 0] -= 100
     assert fit_calibration(scores, y, priors).scale < 2
+
+
+def test_a_rare_class_gets_its_share_of_the_probability():
+    random = np.random.default_rng(0)
+    y = (random.random(11_000) < 0.04).astype(int)
+    X = random.normal(size=(len(y), 20)) + y[:, None] / 5**0.5
+    model = DDMClassifier(n_orders=2, random_state=0).fit(X[:1000], y[:1000])
+    boosted = model.predict_proba(X[1000:])[:, 1].mean() / model.class_prior_[1]
+    assert_allclose(model.predict_proba([[np.nan] * 20])[0], model.class_prior_)
+    model.rare_boost_ = 0.0
+    plain = model.predict_proba(X[1000:])[:, 1].mean() / model.class_prior_[1]
+    assert plain + 0.1 < boosted == pytest.approx(1, abs=0.25)
 
 
 def test_temperature_stays_moderate_when_no_row_is_wrong():

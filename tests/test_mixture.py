@@ -28,7 +28,7 @@ from skddm._em.confidence import Beliefs
 from skddm._em.graph import Graph
 from skddm._em.labelling import guess_classes
 from skddm._em.views import make_views
-from skddm._engine.model import TableModel
+from skddm._engine.orders import Orders
 
 pytestmark = [
     pytest.mark.filterwarnings("error::RuntimeWarning"),
@@ -604,13 +604,13 @@ def test_max_time_covers_all_restarts():
 @pytest.mark.parametrize("labelled", [False, True])
 def test_a_short_max_time_limits_runs_and_scoring(monkeypatch, labelled):
     # On this clock only scoring takes time: ten seconds for the whole table.
-    scored, class_scores = [], TableModel.class_scores
+    scored, class_scores = [], Orders.class_scores
 
     def counted(model, values, dtype):
         scored.append(len(values))
         return class_scores(model, values, dtype)
 
-    monkeypatch.setattr(TableModel, "class_scores", counted)
+    monkeypatch.setattr(Orders, "class_scores", counted)
     monkeypatch.setattr(time, "time", lambda: sum(scored) / 2000)
     X, y = blobs(12_000, 8000)
     frame = pd.DataFrame(X, columns=list("abc"))
@@ -653,6 +653,19 @@ def test_the_dense_bijection_clusters():
     X, y = blobs(100, 100)
     model = quick(n_components=2, bijection="dense")
     assert adjusted_rand_score(y, model.fit_predict(X)) == 1
+
+
+def test_small_tables_with_labels_average_the_densities_of_column_orders():
+    X, y = blobs(60, 40)
+    assert quick(n_components=2).fit(X).n_orders_ == 1
+    model = quick(warm_start=True).fit(X, few(y, 5))
+    model = pickle.loads(pickle.dumps(model)).fit(X, few(y, 6))
+    each = [m.class_scores(X, torch.float64) for m in model._orders.models]
+    assert len(each) == model.n_orders_ == 3
+    assert np.ptp(each, axis=0).mean() > 0.01
+    joint = logsumexp(each, axis=0, b=1 / 3) + np.log(model.weights_)
+    assert_allclose(model.score_samples(X), logsumexp(joint, axis=1))
+    assert_array_equal(model.predict(X), joint.argmax(axis=1))
 
 
 def test_warm_start_keeps_the_components():

@@ -34,8 +34,7 @@ def test_a_saved_model_answers_as_it_did(path):
 def test_the_present_format_has_every_estimator_and_bijection():
     paths = (FOLDER / f"format_{FORMAT_VERSION}").glob("*.pickle")
     models = [load(path)[0] for path in paths]
-    inner = [
-        m for model in models for m in (model._model, *vars(model).get("_others", ()))
-    ]
+    inner = [model._model for model in models]
+    inner += [m for e in models if hasattr(e, "_orders") for m in e._orders.models]
     assert {type(m.bijection) for m in inner} == set(BIJECTIONS.values())
     assert len({type(model) for model in models}) == 5

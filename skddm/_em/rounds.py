@@ -1,20 +1,19 @@
 """EM for a mixture of deep densities, held near its start."""
 
+import copy
 import math
 import time
 from dataclasses import dataclass
-from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp
 
 from .._columns import Table
-from .._core.batches import TrainingSet
 from .._engine import defaults
-from .._engine.history import History
+from .._engine.history import History, mean_history
 from .._engine.joint import log_posterior
-from .._engine.model import TableModel
+from .._engine.orders import Orders, start_orders
 from .._engine.problem import Problem
 from .._engine.temperature import training_temperature
 from .confidence import Beliefs, Supervision
@@ -53,7 +52,7 @@ class Settings(NamedTuple):
 class Run(NamedTuple):
     """The outcome of EM from one start. ``posterior`` respects the labels."""
 
-    model: TableModel
+    orders: Orders
     weights: np.ndarray
     objective: np.ndarray
     history: History
@@ -66,9 +65,10 @@ class Run(NamedTuple):
 
 
 class _Start(NamedTuple):
-    model: TableModel
+    #: Each order's problem, whose data know what its start was fitted on.
+    folds: list[Problem]
+    orders: Orders
     shares: np.ndarray
-    data: TrainingSet
     #: The share of the guessed classes that is expected to be wrong.
     error: float
 
@@ -95,6 +95,7 @@ class EM:
     codes: np.ndarray
     owners: np.ndarray
     time_share: float
+    n_orders: int = 1
 
     def __post_init__(self) -> None:
         self._allowed = _allowed(self.codes, self.owners)
@@ -103,20 +104,19 @@ class EM:
         self._factors = factors / np.average(factors, weights=self.problem.data.weights)
         self._row_weights = self._factors * self.problem.data.weights
 
-    def run(self, previous: tuple[TableModel, np.ndarray] | None = None) -> Run:
+    def run(self, previous: tuple[Orders, np.ndarray] | None = None) -> Run:
         """Start afresh, or from a fitted model and its components' weights."""
-        model, start, data, error = (
+        folds, orders, start, error = (
             self._resume(*previous) if previous else self._begin()
         )
-        settings, (rows, reserve) = self.settings, self._plan_scoring(model)
+        settings, (rows, reserve) = self.settings, self._plan_scoring(orders)
         shares, objective, histories = start, [], []
         for step in range(settings.max_em_iter):
             weights = self._row_weights @ shares + 1e-9
             weights /= weights.sum()
-            data = data._replace(labels=shares)
-            model, history = self._maximise(model, data, step, reserve)
+            orders, history = self._maximise(folds, orders, shares, step, reserve)
             # A row that there is no time to score keeps its responsibilities.
-            scores, posterior = self._scores(model, rows), shares.copy()
+            scores, posterior = self._scores(orders, rows), shares.copy()
             posterior[rows] = self._posterior(scores, weights, rows)
             evidence = _log_evidence(scores + np.log(weights), self._allowed[rows])
             objective.append(self._mean(evidence, rows))
@@ -126,9 +126,9 @@ class EM:
             settled = self._mean(moved, rows) <= settings.tol
             if settled or self._seconds_left() < 3 * reserve:
                 break
-        history, merit = _joined(histories), self._merit(model, evidence, rows)
+        history, merit = _joined(histories), self._merit(evidence, rows)
         return Run(
-            model,
+            orders,
             weights,
             np.array(objective),
             history,
@@ -154,11 +154,11 @@ class EM:
             self.problem.shape.n_columns,
         )
 
-    def _merit(self, model: TableModel, evidence: np.ndarray, rows: _Rows) -> float:
+    def _merit(self, evidence: np.ndarray, rows: _Rows) -> float:
         """Return the objective; under ``max_time``, on rows that every run scores."""
         if self.problem.parameters.max_time is None:
             return self._mean(evidence, rows)
-        shared = self._some_rows(self._probe_size(model))
+        shared = self._some_rows(self._probe_size())
         places = np.arange(len(self.codes))[rows].searchsorted(shared)
         return self._mean(evidence[places], shared)
 
@@ -170,11 +170,11 @@ class EM:
         return shares / shares.sum(axis=1, keepdims=True), error
 
     def _begin(self) -> _Start:
-        problem, (shares, error) = self.problem, self._guess()
+        shares, error = self._guess()
         weighted = self._factors[:, None] * shares
-        model = problem.start(weighted, len(self.owners))
-        own = problem.own_by_class(weighted).squeeze()
-        return _Start(model, shares, problem.data._replace(own=own), error)
+        starts = start_orders(self.problem, self.n_orders, weighted, len(self.owners))
+        folds = [_owning(f, f.own_by_class(weighted).squeeze()) for f, _ in starts]
+        return _Start(folds, Orders([model for _, model in starts]), shares, error)
 
     def _pilot(self, rows: np.ndarray) -> np.ndarray | None:
         """Return some rows' log posterior by a model of the labelled rows alone.
@@ -185,9 +185,8 @@ class EM:
         n_classes = self.owners.max() + 1
         shape = whole.shape._replace(n_rows=len(codes))
         untrained = whole.start(**defaults.settings(whole.parameters, shape))
-        scoring = (
-            self._scoring_seconds(untrained) * n_classes * len(rows) / len(self.codes)
-        )
+        seconds = self._scoring_seconds(Orders([untrained]))
+        scoring = seconds * n_classes * len(rows) / len(self.codes)
         if scoring > _SCORING_TIME * _PILOT_TIME * self._seconds_left():
             return None
         problem = Problem(
@@ -200,11 +199,13 @@ class EM:
         problem.random, problem.began = whole.random, whole.began
         time_share = self._part_of_time(_PILOT_TIME) - self._share_of_time(scoring)
         run = EM(problem, self.settings, codes, np.arange(n_classes), time_share).run()
-        return log_posterior(self._scores(run.model, rows), np.log(run.weights))
+        return log_posterior(self._scores(run.orders, rows), np.log(run.weights))
 
-    def _resume(self, model: TableModel, weights: np.ndarray) -> _Start:
-        data, error = self.problem.data, 0.0
-        shares = self._posterior(scores := self._scores(model), weights)
+    def _resume(self, fitted: Orders, weights: np.ndarray) -> _Start:
+        starts, error = fitted.continued(self.problem), 0.0
+        folds = [_owning(fold, np.zeros_like(fold.data.own)) for fold, _ in starts]
+        orders = Orders([model for _, model in starts])
+        shares = self._posterior(scores := self._scores(orders), weights)
         if self._labelled.any():
             # The labels may have changed, and only a fresh vote can be tested on them.
             guesses, error = self._guess()
@@ -212,7 +213,7 @@ class EM:
             # There the model only divides each class among its components.
             siblings, own = self.owners[:, None] == self.owners, shares[rows] + 1e-12
             shares[rows] = own * (guesses[rows] @ siblings) / (own @ siblings)
-        return _Start(model, shares, data._replace(own=np.zeros_like(data.own)), error)
+        return _Start(folds, orders, shares, error)
 
     def _outvoted(
         self, joint: np.ndarray, guesses: np.ndarray, error: float
@@ -232,27 +233,39 @@ class EM:
         return worse | (counts[disputes] > _FEW_MISSES + _MISSES_BY_CHANCE * error)
 
     def _maximise(
-        self, model: TableModel, data: TrainingSet, step: int, reserve: float
-    ) -> tuple[TableModel, History]:
-        settings, foreign = self.settings, None
+        self,
+        folds: list[Problem],
+        orders: Orders,
+        shares: np.ndarray,
+        step: int,
+        reserve: float,
+    ) -> tuple[Orders, History]:
+        settings = self.settings
+        changes: dict[str, Any] = {"labels": shares, "weights": self._row_weights}
         # With labels, the M step is a classifier's training on soft labels.
         guided, weight = bool(self._labelled.any()), settings.foreign_weight
         if weight == "auto":
             weight = 1.5 if guided else 0.2
         if weight and len(self.owners) > 1:
-            foreign = np.full(len(self.codes), float(weight))
+            changes["foreign"] = np.full(len(self.codes), float(weight))
         if guided:
-            margin = training_temperature(self.problem.shape.n_columns)
-            data = data._replace(temperature=margin)
+            changes["temperature"] = training_temperature(self.problem.shape.n_columns)
         free = self._allowed.sum() > len(self.codes) and settings.anchor < 1
         last = not free or step + 1 == settings.max_em_iter
-        return self.problem.train(
-            model,
-            data._replace(foreign=foreign, weights=self._row_weights),
-            effort=_LATER_EFFORT if step else _FIRST_EFFORT if free else 1.0,
-            time_share=self._part_of_time(1.0 if last else _STEP_TIME, reserve),
-            lenient=guided,
-        )
+        parts = np.linspace(0, 1.0 if last else _STEP_TIME, len(folds) + 1)[1:]
+        ends = [self._part_of_time(part, reserve) for part in parts.tolist()]
+        trained = [
+            fold.train(
+                model,
+                fold.data._replace(**changes),
+                effort=_LATER_EFFORT if step else _FIRST_EFFORT if free else 1.0,
+                time_share=end,
+                lenient=guided,
+            )
+            for fold, model, end in zip(folds, orders.models, ends, strict=True)
+        ]
+        models, histories = zip(*trained, strict=True)
+        return Orders(models), mean_history(histories)
 
     def _posterior(
         self, scores: np.ndarray, weights: np.ndarray, rows: _Rows = _ALL
@@ -267,27 +280,27 @@ class EM:
         source = self.problem.source
         return source.table if source.rows is None else source.table[source.rows]
 
-    def _scores(self, model: TableModel, rows: _Rows = _ALL) -> np.ndarray:
-        function = partial(TableModel.class_scores, model)
-        return model.map(function, self._table()[rows], self.problem.parameters.n_jobs)
+    def _scores(self, orders: Orders, rows: _Rows = _ALL) -> np.ndarray:
+        table, n_jobs = self._table()[rows], self.problem.parameters.n_jobs
+        return orders.models[0].map(orders.class_scores, table, n_jobs)
 
-    def _scoring_seconds(self, model: TableModel) -> float:
+    def _scoring_seconds(self, orders: Orders) -> float:
         """Estimate how long all rows take to score, if time is limited."""
         if self.problem.parameters.max_time is None:
             return 0.0
-        began, n_rows = time.time(), self._probe_size(model)
-        self._scores(model, slice(n_rows))
+        began, n_rows = time.time(), self._probe_size()
+        self._scores(orders, slice(n_rows))
         return (time.time() - began) * len(self.codes) / n_rows
 
-    def _probe_size(self, model: TableModel) -> int:
-        return min(len(self.codes), math.ceil(_PROBE / model.bijection.n_classes))
+    def _probe_size(self) -> int:
+        return min(len(self.codes), math.ceil(_PROBE / len(self.owners)))
 
-    def _plan_scoring(self, model: TableModel) -> tuple[_Rows, float]:
+    def _plan_scoring(self, orders: Orders) -> tuple[_Rows, float]:
         """Return the rows that an E step has the time for, and its seconds."""
-        seconds, n_rows = self._scoring_seconds(model), len(self.codes)
+        seconds, n_rows = self._scoring_seconds(orders), len(self.codes)
         if seconds <= (most := _SCORING_TIME * max(self._seconds_left(), 0.0)):
             return _ALL, seconds
-        size = max(int(n_rows * most / seconds), self._probe_size(model))
+        size = max(int(n_rows * most / seconds), self._probe_size())
         return self._some_rows(size), seconds * size / n_rows
 
     def _some_rows(self, size: int) -> np.ndarray:
@@ -307,6 +320,12 @@ class EM:
 
     def _share_of_time(self, seconds: float) -> float:
         return seconds / (self.problem.parameters.max_time or math.inf)
+
+
+def _owning(problem: Problem, own: np.ndarray) -> Problem:
+    other = copy.copy(problem)
+    other.data = problem.data._replace(own=own)
+    return other
 
 
 def _joined(histories: list[History]) -> History:

@@ -55,9 +55,7 @@ class BaseDDM(SharedParameters, BaseEstimator):
             raise ValueError(
                 "bijection cannot change while a fitted model is continued."
             )
-        if model.bijection.device == device:
-            return model
-        return TableModel.from_state({**model.to_state(), "device": str(device)})
+        return model.on(device)
 
     def _keep(self, problem: Problem, model: TableModel, history: History) -> None:
         """Set the attributes that every estimator has, and warn of a bad ending."""

@@ -1,7 +1,7 @@
 """Scores, probabilities and samples of a class-conditional density."""
 
 from collections.abc import Callable
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,7 +11,9 @@ from sklearn.utils.validation import check_is_fitted
 from .base import BaseDDM
 from .checks import COUNT, Range, make_generator
 from .fences import Fences
+from .history import History
 from .model import TableModel
+from .orders import Orders
 from .problem import Problem
 from .relations import Relations
 
@@ -19,12 +21,14 @@ from .relations import Relations
 class ConditionalDDM(BaseDDM):
     """Everything derives from the log density of each row in each class."""
 
+    _orders: Orders
     _fences: dict[str, np.ndarray] | None
     _relations: dict[str, np.ndarray] | None
 
     _ranges: ClassVar[dict[str, Range]] = {
         **BaseDDM._ranges,
         "temperature": Range(Real, 0, ends="()", options=("auto",)),
+        "n_orders": Range(Integral, 1, 64, "[]", ("auto",)),
     }
 
     def _priors(self) -> np.ndarray:
@@ -52,19 +56,24 @@ class ConditionalDDM(BaseDDM):
             values = Relations(**self._relations).screened(values)
         return values
 
-    def _map_screened(self, function: Callable[..., np.ndarray], X: Any) -> np.ndarray:
-        return self._map(
-            lambda model, x, dtype: function(model, self._screened(model, x), dtype), X
-        )
+    def _map_orders(
+        self, function: Callable[..., np.ndarray], X: Any, screened: bool
+    ) -> np.ndarray:
+        """Run ``function(orders, values, dtype)`` over the chunks of X."""
 
-    def _class_scores(self, X: Any) -> np.ndarray:
-        return self._map(TableModel.class_scores, X)
+        def run(model: TableModel, values: np.ndarray, dtype: Any) -> np.ndarray:
+            values = self._screened(model, values) if screened else values
+            return function(self._orders, values, dtype)
 
-    def _draw(self, labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        return self._model.sample(len(labels), random, labels)
+        return self._map(run, X)
+
+    def _keep_orders(self, problem: Problem, orders: Orders, history: History) -> None:
+        self._orders, self.n_orders_ = orders, len(orders.models)
+        self._keep(problem, orders.models[0], history)
 
     def _log_joint(self, X: Any) -> np.ndarray:
-        return self._class_scores(X) + self._log_priors()
+        scores = self._map_orders(Orders.class_scores, X, screened=False)
+        return scores + self._log_priors()
 
     def score_samples(self, X: Any) -> np.ndarray:
         """Return the log density of each row's observed cells, over all classes.
@@ -92,7 +101,18 @@ class ConditionalDDM(BaseDDM):
             self._priors() if shares is None else shares,
         )
         labels = random.choice(len(shares), n_samples, p=shares)
-        return self._model.schema.write(self._draw(labels, random)), labels
+        return self._model.schema.write(self._orders.sample(labels, random)), labels
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        if "_orders" in state:
+            state["_orders"] = [model.to_state() for model in self._orders.models[1:]]
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if (others := vars(self).get("_orders")) is not None:
+            self._orders = Orders([self._model, *map(TableModel.from_state, others)])
 
 
 def below_best(scores: np.ndarray) -> np.ndarray:

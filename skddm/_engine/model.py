@@ -273,6 +273,12 @@ class TableModel:
             cells.upper.T, position.device
         )
 
+    def on(self, device: torch.device) -> "TableModel":
+        """Return the model on a device."""
+        if self.bijection.device == device:
+            return self
+        return TableModel.from_state({**self.to_state(), "device": str(device)})
+
     def to_state(self) -> dict[str, Any]:
         """Return the model as plain values and arrays."""
         return {

@@ -6,46 +6,84 @@ Each order errs in its own way, so they gain more together than members do.
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 
+from .._core.stack import Stack
 from .model import TableModel
 from .problem import Problem
 
-# The most cells for which a table gets 4, 3 and 2 orders.
-_CELLS = (50_000, 80_000, 500_000)
+#: Each order's model, with the problem under that order's folds.
+Starts = list[tuple[Problem, TableModel]]
 
 
-def column_orders(n_orders: int | str, problem: Problem) -> list[list[int]]:
-    """Return the table's order, then random ones, each followed by its reverse."""
+class Orders:
+    """Models of one table. The first is in the table's order, and reads its rows."""
+
+    def __init__(self, models: Sequence[TableModel]) -> None:
+        self.models = list(models)
+        self._stack = Stack([model.bijection for model in models])
+
+    def scores(self, values: np.ndarray, dtype: torch.dtype) -> np.ndarray:
+        """Return log densities, of shape (rows, orders, classes)."""
+        scores = self.models[0].pooled_scores(
+            values, lambda rows, _: self._stack.class_terms(rows, dtype)
+        )
+        return scores.swapaxes(0, 1)
+
+    def class_scores(self, values: np.ndarray, dtype: torch.dtype) -> np.ndarray:
+        """Return the logs of the mean densities, of shape (rows, classes)."""
+        return log_mean(self.scores(values, dtype))
+
+    def sample(self, labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """Draw each row from an order picked at random."""
+        picks = random.integers(len(self.models), size=len(labels))
+        values = np.empty((len(labels), self.models[0].bijection.n_columns))
+        for number, model in enumerate(self.models):
+            rows = np.flatnonzero(picks == number)
+            values[rows] = model.sample(len(rows), random, labels[rows])
+        return values
+
+    def continued(self, problem: Problem) -> Starts:
+        """Return the models on the problem's device, each under its own folds."""
+        device = problem.source.device
+        first, *others = (model.on(device) for model in self.models)
+        return [(problem, first), *((problem.refolded(m), m) for m in others)]
+
+
+def count_orders(n_orders: int | str, problem: Problem, limits: Sequence[int]) -> int:
+    """Resolve "auto" to one, plus one for each limit of cells that the table keeps."""
     n_rows, n_columns = problem.shape
     ordered = problem.settings["bijection"] == "autoregressive"
     if n_orders == "auto":
-        rule = 1 + sum(n_rows * n_columns <= most for most in _CELLS)
-        n_orders = min(rule, n_columns) if ordered else 1
-    elif n_orders != 1 and not ordered:
+        rule = 1 + sum(n_rows * n_columns <= most for most in limits)
+        return min(rule, n_columns) if ordered else 1
+    if n_orders != 1 and not ordered:
         raise ValueError(
             f"n_orders={n_orders} needs bijection='autoregressive' and no "
             "image_shape. Leave it at 'auto'."
         )
-    orders = [np.arange(n_columns)]
-    for number in range(1, int(n_orders)):
+    return int(n_orders)
+
+
+def start_orders(
+    problem: Problem, n_orders: int, labels: np.ndarray, n_classes: int
+) -> Starts:
+    """Start the table's order, then random ones, each followed by its reverse."""
+    starts = [(problem, problem.start(labels, n_classes))]
+    orders = [np.arange(size := problem.shape.n_columns)]
+    for number in range(1, n_orders):
         orders.append(
-            orders[-1][::-1] if number % 2 else problem.random.permutation(n_columns)
+            orders[-1][::-1] if number % 2 else problem.random.permutation(size)
         )
-    return [order.tolist() for order in orders]
+    for order in orders[1:]:
+        fold = problem.refolded()
+        model = fold.start(
+            labels, n_classes, bijection="reordered", order=order.tolist()
+        )
+        starts.append((fold, model))
+    return starts
 
 
 def log_mean(scores: np.ndarray) -> np.ndarray:
     """Average densities over the second dimension, given their logs."""
     return np.logaddexp.reduce(scores, axis=1) - np.log(scores.shape[1])
-
-
-def sample_orders(
-    models: Sequence[TableModel], labels: np.ndarray, random: np.random.Generator
-) -> np.ndarray:
-    """Draw each row from an order picked at random."""
-    picks = random.integers(len(models), size=len(labels))
-    values = np.empty((len(labels), models[0].bijection.n_columns))
-    for number, model in enumerate(models):
-        rows = np.flatnonzero(picks == number)
-        values[rows] = model.sample(len(rows), random, labels[rows])
-    return values
