@@ -1,7 +1,5 @@
 """Deep density models as scikit-learn estimators."""
 
-from importlib import metadata as _metadata
-
 from ._classifier import DDMClassifier
 from ._density import DDMDensity
 from ._displays import (
@@ -16,7 +14,7 @@ from ._model_selection import SemiSupervisedKFold
 from ._outliers import DDMOutlierDetector
 from ._sparsity import sparsity_curve
 
-__version__ = _metadata.version("skddm")
+__version__ = "0.1.0"
 
 __all__ = [
     "DDMClassifier",

@@ -79,8 +79,8 @@ class DDMMixture(DensityMixin, ConditionalDDM):
         and harder to predict.
     n_orders : int or "auto", default="auto"
         Column orders whose densities each component averages, as in
-        :class:`DDMClassifier`. ``"auto"`` is 1 without labels. With them, it falls
-        from 4 on small tables to 1 above 100,000 cells.
+        :class:`DDMClassifier`. ``"auto"`` is 1 without labels, or under ``max_time``.
+        Otherwise it falls from 4 on small tables to 1 above 100,000 cells.
 
     Attributes
     ----------
@@ -215,8 +215,9 @@ class DDMMixture(DensityMixin, ConditionalDDM):
         owners: np.ndarray,
     ) -> Run:
         settings = Settings(*(getattr(self, name) for name in Settings._fields))
-        limits = _ORDER_CELLS if (codes != UNLABELLED).any() else ()
-        n_orders = count_orders(self.n_orders, problem, limits)
+        # Each order must start and train, which a short max_time could not cover.
+        several = (codes != UNLABELLED).any() and self.max_time is None
+        n_orders = count_orders(self.n_orders, problem, _ORDER_CELLS if several else ())
         fitted = None if previous is None else (self._orders, self.weights_)
         n_runs = 1 if fitted else self.n_init
         n_jobs = min(effective_n_jobs(self.n_jobs), n_runs)

@@ -36,13 +36,27 @@ def test_the_other_cells_decide_beside_a_wrong_unit(model, factor):
     assert_allclose(mixed[:2], model.predict_proba(X[:2]), atol=1e-6)
 
 
-def test_a_sum_larger_than_any_before_still_marks_its_class(rng):
+def test_a_record_amount_still_marks_its_class(rng):
     y = (np.arange(600) % 15 == 0).astype(int)
     X = np.c_[np.exp(rng.normal(size=600) + 5 * y), rng.normal(size=(600, 2))]
     model = DDMClassifier(**QUICK).fit(X, y)
     larger = np.c_[np.full(50, 20 * X.max()), rng.normal(size=(50, 2))]
     assert model.predict(larger).mean() > 0.9
     assert not model.predict(larger * [-1, 1, 1]).any()
+
+
+def test_a_record_amount_counts_beside_its_total(rng):
+    y = (np.arange(600) % 10 == 0).astype(int)
+    amount, fee = rng.lognormal([3 + 2 * y, np.ones(600)], 0.4)
+    model = DDMClassifier(**QUICK).fit(np.c_[amount, fee, amount + fee], y)
+    records = amount.max() * np.array([2, 5, 50])
+    assert model.predict(np.c_[records, np.full(3, 3), records + 3]).all()
+
+
+def test_absurd_cells_count_as_missing(model):
+    rows = np.array([[-999, 30, 30], [-999, -999, 9999]])
+    gaps = np.where(rows == 30, rows, np.nan)
+    assert_allclose(model.predict_proba(rows), model.predict_proba(gaps))
 
 
 def test_a_stream_moves_the_fences():

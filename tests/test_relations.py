@@ -55,7 +55,8 @@ def test_a_break_hides_one_cell_and_a_gross_one_all_of_its_relation(model):
     X[3, 4] += 5
     expected = X.copy()
     expected[1, 2] = expected[2, 4] = expected[3, [1, 3, 4]] = np.nan
-    assert_array_equal(relations.Relations(**model._relations).screened(X), expected)
+    found, wild = relations.Relations(**model._relations), np.zeros(X.shape, bool)
+    assert_array_equal(found.screened(X, wild), expected)
 
 
 def test_a_rounded_total_does_not_hide_its_small_telling_part(rng):

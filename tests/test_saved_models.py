@@ -1,6 +1,7 @@
 """Models saved in every format version still load and answer as they did."""
 
 import pickle
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,10 @@ FILES = sorted(FOLDER.glob("format_*/*.pickle"))
 
 
 def load(path):
-    return pickle.loads(path.read_bytes())
+    model, X, answers = pickle.loads(path.read_bytes())
+    if isinstance(X, dict):
+        X = import_module(path.stem).DataFrame(X)
+    return model, X, answers
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda p: f"{p.parent.name}-{p.stem}")
@@ -38,3 +42,5 @@ def test_the_present_format_has_every_estimator_and_bijection():
     inner += [m for e in models if hasattr(e, "_orders") for m in e._orders.models]
     assert {type(m.bijection) for m in inner} == set(BIJECTIONS.values())
     assert len({type(model) for model in models}) == 5
+    for part in "_blend", "_inpainting", "_fences", "_relations":
+        assert any(vars(model).get(part) for model in models)

@@ -52,9 +52,10 @@ def duration(count: int, unit: str) -> np.timedelta64 | str:
 
 def in_units(length: Any, unit: str) -> float:
     """Invert `duration`. Without a unit of fixed length, the result is NaN."""
-    if unit not in _NANOSECONDS:
+    length = np.timedelta64(length)
+    if unit not in _NANOSECONDS or np.datetime_data(length.dtype)[0] in ("M", "Y"):
         return np.nan
-    return np.timedelta64(length) / np.timedelta64(_NANOSECONDS[unit], "ns")
+    return length / np.timedelta64(_NANOSECONDS[unit], "ns")
 
 
 def middle(times: Array, unit: str) -> int:

@@ -17,6 +17,9 @@ _ROWS, _CHUNK_CELLS = 4000, 2**20
 # A fence lies beyond an end of the range by the first share of that end's distance
 # from the median. The median may be the end itself, which float32 then must not cross.
 _MARGIN, _ROUNDING = 0.5, 2.5e-7
+# A cell is absurd beyond the first number of ranges, unless its side of the range is
+# the second number of times as long as the other.
+_ABSURD, _LONG = 2.0, 4.0
 # Cells contradict the rest of their row if it makes them this many nats less likely.
 _CONTRADICTION = 10.0
 
@@ -28,13 +31,14 @@ class Fences(NamedTuple):
     ----------
     medians : ndarray of shape (columns,)
         NaN for a category, which has no fences.
-    ends, fences : ndarray of shape (2, columns)
-        The training range, and the wider one outside which a cell is wild.
+    ends, fences, walls : ndarray of shape (2, columns)
+        The training range, and those outside which a cell is wild, and absurd.
     """
 
     medians: np.ndarray
     ends: np.ndarray
     fences: np.ndarray
+    walls: np.ndarray
 
     @classmethod
     def of(cls, problem: Problem) -> Self | None:
@@ -46,7 +50,7 @@ class Fences(NamedTuple):
         medians = np.full(len(numeric), np.nan)
         medians[numeric] = np.nanquantile(values[:, numeric], 0.5, 0, method="lower")
         ends = np.array([medians, medians])
-        return cls(medians, ends, ends).admitting(problem)
+        return cls(medians, ends, ends, ends).admitting(problem)
 
     def admitting(self, problem: Problem) -> Self:
         """Widen the ranges for all rows."""
@@ -55,18 +59,25 @@ class Fences(NamedTuple):
             values = problem.source.values(np.r_[part])
             low = np.fmin(low, np.fmin.reduce(values))
             high = np.fmax(high, np.fmax.reduce(values))
-        ends = np.array([low, high])
+        ends, signs = np.array([low, high]), np.array([[-1], [1]])
         with np.errstate(over="ignore"):
-            margins = _MARGIN * np.abs(ends - self.medians) + _ROUNDING * np.abs(ends)
-            return self._replace(ends=ends, fences=ends + [[-1], [1]] * margins)
+            sides = np.abs(ends - self.medians)
+            fences = ends + signs * (_MARGIN * sides + _ROUNDING * np.abs(ends))
+            reach = np.where(sides >= _LONG * sides[::-1], np.inf, sides.sum(0))
+            walls = ends + signs * _ABSURD * reach
+        return self._replace(ends=ends, fences=fences, walls=walls)
+
+    def wild(self, values: np.ndarray) -> np.ndarray:
+        """Mark the cells outside the fences."""
+        return _outside(values, self.fences)
 
     def screened(self, model: TableModel, values: np.ndarray) -> np.ndarray:
-        """Move wild cells to the end of their range, or hide them if the row objects.
+        """Move wild cells to the end of their range, or hide them.
 
-        A sum larger than any before may be just what marks a fraud, so it is kept.
+        A record amount may be just what marks a fraud, so a cell is hidden only if it
+        is absurd, or if the rest of its row objects.
         """
-        wild = (values < self.fences[0]) | (values > self.fences[1])
-        if not wild.any():
+        if not (wild := self.wild(values)).any():
             return values
         rows = np.flatnonzero(wild.any(axis=1))
         # A row outside the declared bounds belongs to no class, and must stay so.
@@ -75,9 +86,14 @@ class Fences(NamedTuple):
             return values
         values, wild = values.copy(), wild[rows]
         moved = np.where(wild, values[rows].clip(*self.ends), values[rows])
+        moved[wild & _outside(values[rows], self.walls)] = np.nan
         rest, alone = np.where(wild, np.nan, moved), np.where(wild, moved, np.nan)
         scores = model.class_scores(np.vstack([moved, rest, alone]), torch.float64)
         both, *apart = logsumexp(scores, 1, b=1 / scores.shape[1]).reshape(3, -1)
         agrees = both > sum(apart) - _CONTRADICTION
         values[rows] = np.where(agrees[:, None], moved, rest)
         return values
+
+
+def _outside(values: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    return (values < limits[0]) | (values > limits[1])

@@ -50,11 +50,12 @@ class ConditionalDDM(BaseDDM):
 
     def _screened(self, model: TableModel, values: np.ndarray) -> np.ndarray:
         """Set aside cells that only tails could judge, before classes are compared."""
-        if self._fences is not None:
-            values = Fences(**self._fences).screened(model, values)
+        if self._fences is None:
+            return values
+        fences = Fences(**self._fences)
         if self._relations is not None:
-            values = Relations(**self._relations).screened(values)
-        return values
+            values = Relations(**self._relations).screened(values, fences.wild(values))
+        return fences.screened(model, values)
 
     def _map_orders(
         self, function: Callable[..., np.ndarray], X: Any, screened: bool

@@ -78,12 +78,17 @@ class Relations(NamedTuple):
             limits = np.maximum(limits, _SLACK * errors.max(0))
         return self._replace(limits=limits)
 
-    def screened(self, values: np.ndarray) -> np.ndarray:
-        """Hide the lead of each broken relation; after a gross break, all its cells."""
+    def screened(self, values: np.ndarray, wild: np.ndarray) -> np.ndarray:
+        """Hide the lead of each broken relation; after a gross break, all its cells.
+
+        A ``wild`` cell is about to be moved, which would break its relations.
+        """
         errors, values = self._errors(values), values.copy()
         broken = errors > self.limits + _UNRESOLVED
         rows, cells = np.nonzero((broken & (errors > _GROSS)) @ self._members().T)
         values[rows, self.columns[cells]] = np.nan
+        whole = np.isnan(values[:, self.columns]) @ self._members() == 0
+        broken |= whole & (wild[:, self.columns] @ self._members() > 0)
         rows, relations = np.nonzero(broken)
         values[rows, self.columns[self.leads[relations]]] = np.nan
         return values

@@ -117,7 +117,8 @@ def _boosted(
         misses = _log_loss(plain + boost * (full - plain), rows.labels, priors)
         return (boost / _BOOST_DEVIATION) ** 2 / 2 + weights @ misses
 
-    return calibration._replace(boost=float(minimize_scalar(loss, bounds=(0, 1)).x))
+    best = minimize_scalar(loss, bounds=(0, 1))
+    return calibration._replace(boost=round(float(best.x), 4))
 
 
 def fit_calibration(

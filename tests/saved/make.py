@@ -3,10 +3,13 @@
 Run it once for each new format version. Files of released versions never change.
 """
 
+import datetime
 import pickle
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+import polars as pl
 
 from skddm import (
     DDMClassifier,
@@ -15,9 +18,11 @@ from skddm import (
     DDMMixture,
     DDMOutlierDetector,
 )
+from skddm._columns.tables import plain as plain_cell
 from skddm._engine.base import FORMAT_VERSION
 
 SMALL = {"width": 8, "n_members": 2, "random_state": 0}
+NOON = datetime.datetime(2024, 5, 1, 12, tzinfo=datetime.UTC)
 
 
 def cases():
@@ -48,6 +53,37 @@ def cases():
     yield "mixture", DDMMixture(**table), (mixed, few), mixture
     yield "imputer", DDMImputer(**table), (mixed,), ("transform",)
     yield "detector", DDMOutlierDetector(**table), (mixed,), ("p_values", "surprise")
+    yield "kriging", DDMImputer(**SMALL), (mixed[:, :3],), ("transform",)
+    yield "inpainter", DDMImputer(**pixels), (with_gaps(images),), ("transform",)
+    # The first rows hold no weight, so they may break a total or lie far out.
+    totals, weights = np.c_[plain, plain.sum(1)], np.arange(240) >= 6
+    totals[:6] += np.r_[0.1 * np.eye(3), 50 * np.eye(3)]
+    screened = DDMClassifier(n_orders=1, **SMALL)
+    yield "screened", screened, (totals, y, weights), classes
+    columns = {
+        "month": [datetime.date(2020 + k % 3, 1 + k % 12, 1) for k in range(240)],
+        "time": [NOON + datetime.timedelta(seconds=int(1e4 * v)) for v in x],
+        "wait": [datetime.timedelta(days=int(v)) for v in mixed[:, 2]],
+        "tree": np.array(["elm", "oak", "yew"])[y].tolist(),
+        "wet": (x > 0).tolist(),
+        "share": rng.beta(1 + y, 2).round(2).tolist(),
+    }
+    for library in pd, pl:
+        frame = library.DataFrame(columns)
+        frame = frame.astype({"tree": "category"}) if library is pd else frame
+        bounded = DDMDensity(bounds={"share": (0, 1)}, **SMALL)
+        yield library.__name__, bounded, (frame,), density[:1]
+
+
+def with_gaps(X):
+    return np.where(np.arange(X.size).reshape(X.shape) % 11, X, np.nan)
+
+
+def without_library(X):
+    """Return a frame as lists, since its pickle depends on the library's version."""
+    if isinstance(X, np.ndarray):
+        return X
+    return {name: list(map(plain_cell, X[name])) for name in X.columns}
 
 
 if __name__ == "__main__":
@@ -56,4 +92,5 @@ if __name__ == "__main__":
     for name, estimator, data, methods in cases():
         model, X = estimator.fit(*data), data[0][:15]
         answers = {method: getattr(model, method)(X) for method in methods}
-        (folder / f"{name}.pickle").write_bytes(pickle.dumps((model, X, answers)))
+        saved = pickle.dumps((model, without_library(X), answers))
+        (folder / f"{name}.pickle").write_bytes(saved)
