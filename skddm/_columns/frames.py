@@ -76,9 +76,7 @@ class Pandas:
         codes = {level: k for k, level in enumerate(levels)}
         if name.startswith("interval"):
             levels = [self.pd.Interval(*level) for level in levels]
-        # pandas 2 cannot put a list of times in UTC straight into every zone.
-        first = None if name.startswith("datetime64") else name
-        index = self.pd.Index(levels, dtype=first, tupleize_cols=False).astype(name)
+        index = self.pd.Index(levels, dtype=name, tupleize_cols=False)
         return self.pd.Series(
             self.pd.Categorical.from_codes(
                 [codes.get(cell, -1) for cell in raw], index, spec["ordered"]
