@@ -1,6 +1,5 @@
 """EM for a mixture of deep densities, held near its start."""
 
-import copy
 import math
 import time
 from dataclasses import dataclass
@@ -66,7 +65,7 @@ class Run(NamedTuple):
 
 class _Start(NamedTuple):
     #: Each order's problem, whose data know what its start was fitted on.
-    folds: list[Problem]
+    folds: tuple[Problem, ...]
     orders: Orders
     shares: np.ndarray
     #: The share of the guessed classes that is expected to be wrong.
@@ -173,8 +172,10 @@ class EM:
         shares, error = self._guess()
         weighted = self._factors[:, None] * shares
         starts = start_orders(self.problem, self.n_orders, weighted, len(self.owners))
-        folds = [_owning(f, f.own_by_class(weighted).squeeze()) for f, _ in starts]
-        return _Start(folds, Orders([model for _, model in starts]), shares, error)
+        folds, models = zip(*starts, strict=True)
+        for fold in folds:
+            fold.data = fold.data._replace(own=fold.own_by_class(weighted).squeeze())
+        return _Start(folds, Orders(models), shares, error)
 
     def _pilot(self, rows: np.ndarray) -> np.ndarray | None:
         """Return some rows' log posterior by a model of the labelled rows alone.
@@ -202,9 +203,10 @@ class EM:
         return log_posterior(self._scores(run.orders, rows), np.log(run.weights))
 
     def _resume(self, fitted: Orders, weights: np.ndarray) -> _Start:
-        starts, error = fitted.continued(self.problem), 0.0
-        folds = [_owning(fold, np.zeros_like(fold.data.own)) for fold, _ in starts]
-        orders = Orders([model for _, model in starts])
+        folds, models = zip(*fitted.continued(self.problem), strict=True)
+        for fold in folds:
+            fold.data = fold.data._replace(own=np.zeros_like(fold.data.own))
+        orders, error = Orders(models), 0.0
         shares = self._posterior(scores := self._scores(orders), weights)
         if self._labelled.any():
             # The labels may have changed, and only a fresh vote can be tested on them.
@@ -234,7 +236,7 @@ class EM:
 
     def _maximise(
         self,
-        folds: list[Problem],
+        folds: tuple[Problem, ...],
         orders: Orders,
         shares: np.ndarray,
         step: int,
@@ -320,12 +322,6 @@ class EM:
 
     def _share_of_time(self, seconds: float) -> float:
         return seconds / (self.problem.parameters.max_time or math.inf)
-
-
-def _owning(problem: Problem, own: np.ndarray) -> Problem:
-    other = copy.copy(problem)
-    other.data = problem.data._replace(own=own)
-    return other
 
 
 def _joined(histories: list[History]) -> History:

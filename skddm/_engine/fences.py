@@ -9,11 +9,10 @@ import numpy as np
 import torch
 from scipy.special import logsumexp
 
-from .._core.data import spans
 from .model import TableModel
 from .problem import Problem
 
-_ROWS, _CHUNK_CELLS = 4000, 2**20
+_ROWS = 4000
 # A fence lies beyond an end of the range by the first share of that end's distance
 # from the median. The median may be the end itself, which float32 then must not cross.
 _MARGIN, _ROUNDING = 0.5, 2.5e-7
@@ -54,9 +53,8 @@ class Fences(NamedTuple):
 
     def admitting(self, problem: Problem) -> Self:
         """Widen the ranges for all rows."""
-        (low, high), (n_rows, n_columns) = self.ends, problem.shape
-        for part in spans(n_rows, _CHUNK_CELLS // n_columns):
-            values = problem.source.values(np.r_[part])
+        low, high = self.ends
+        for values in problem.all_values():
             low = np.fmin(low, np.fmin.reduce(values))
             high = np.fmax(high, np.fmax.reduce(values))
         ends, signs = np.array([low, high]), np.array([[-1], [1]])

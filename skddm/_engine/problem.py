@@ -3,13 +3,14 @@
 import copy
 import time
 import zlib
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
 from .._core.batches import TRAIN, VALIDATE, TrainingSet
-from .._core.data import Axes, as_tensor, isolated
+from .._core.data import Axes, as_tensor, isolated, spans
 from .._core.registry import BIJECTIONS
 from . import defaults
 from .checks import make_generator
@@ -26,6 +27,8 @@ _START_CELLS = 2**22
 _SMALL_CELLS = 200_000
 # A later chunk of a stream gets this many steps, within two to four passes.
 _CHUNK_STEPS = 48
+# A pass over the table reads this many cells at a time.
+_READ_CELLS = 2**20
 
 
 class Problem:
@@ -182,6 +185,12 @@ class Problem:
         """Return a fixed random sample of the training rows."""
         n_rows, random = self.shape.n_rows, np.random.default_rng(0)
         return self.source.values(random.choice(n_rows, min(n_rows, most), False))
+
+    def all_values(self) -> Iterator[np.ndarray]:
+        """Yield every training row, in chunks of bounded size."""
+        n_rows, n_columns = self.shape
+        for part in spans(n_rows, _READ_CELLS // n_columns):
+            yield self.source.values(np.r_[part])
 
     def train(
         self,

@@ -9,10 +9,9 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.linalg import qr
 
-from .._core.data import spans
 from .problem import Problem
 
-_ROWS, _MAX_COLUMNS, _CHUNK_CELLS = 4000, 1000, 2**20
+_ROWS, _MAX_COLUMNS = 4000, 1000
 # A column with a larger share of gaps would leave too few complete rows.
 _MOST_GAPS = 0.2
 # The rest are in standard deviations. Anything below the first is no part of a
@@ -72,10 +71,9 @@ class Relations(NamedTuple):
 
     def admitting(self, problem: Problem) -> Self:
         """Widen the limits for all rows, since a rare class may be what breaks one."""
-        limits, (n_rows, n_columns) = self.limits, problem.shape
-        for part in spans(n_rows, _CHUNK_CELLS // n_columns):
-            errors = self._errors(problem.source.values(np.r_[part]))
-            limits = np.maximum(limits, _SLACK * errors.max(0))
+        limits = self.limits
+        for values in problem.all_values():
+            limits = np.maximum(limits, _SLACK * self._errors(values).max(0))
         return self._replace(limits=limits)
 
     def screened(self, values: np.ndarray, wild: np.ndarray) -> np.ndarray:
@@ -87,8 +85,7 @@ class Relations(NamedTuple):
         broken = errors > self.limits + _UNRESOLVED
         rows, cells = np.nonzero((broken & (errors > _GROSS)) @ self._members().T)
         values[rows, self.columns[cells]] = np.nan
-        whole = np.isnan(values[:, self.columns]) @ self._members() == 0
-        broken |= whole & (wild[:, self.columns] @ self._members() > 0)
+        broken |= self._holding(wild) & ~self._holding(np.isnan(values))
         rows, relations = np.nonzero(broken)
         values[rows, self.columns[self.leads[relations]]] = np.nan
         return values
@@ -96,10 +93,14 @@ class Relations(NamedTuple):
     def _members(self) -> np.ndarray:
         return (np.abs(self.weights) > _NEGLIGIBLE).astype(float)
 
+    def _holding(self, cells: np.ndarray) -> np.ndarray:
+        """Mark the relations that hold one of some cells, as (rows, relations)."""
+        return cells[:, self.columns] @ self._members() > 0
+
     def _errors(self, values: np.ndarray) -> np.ndarray:
         """Return the sums' sizes, as (rows, relations); zero where a gap hides one."""
         points = (values[:, self.columns] - self.mean) / self.deviation
-        complete = np.isnan(points) @ self._members() == 0
+        complete = ~self._holding(np.isnan(values))
         return np.abs(np.nan_to_num(points) @ self.weights) * complete
 
 
