@@ -13,10 +13,17 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.svm import SVC
 
 from benchmarks._densities import Standardised
-from benchmarks._figures import by_set, geometric_mean, largest, loss_ratio, tally
+from benchmarks._figures import (
+    by_set,
+    geometric_mean,
+    largest,
+    loss_ratio,
+    means,
+    tally,
+)
 from benchmarks._flows import Flow
 from benchmarks._measures import classifier_measures
-from benchmarks._task import OURS, Figure, Row, Run, Task, ours, peer
+from benchmarks._task import OURS, SEED, Figure, Row, Run, Task, ours, peer
 from benchmarks._timing import one_row_ms
 
 SETS = (
@@ -49,7 +56,19 @@ def measure(run: Run, name: str, method: str) -> Row:
     row["cpu_seconds"] = process_time() - began
     probabilities = model.predict_proba(data["X_test"])
     row["log_loss"] = log_loss(data["y_test"], probabilities, labels=model.classes_)
+    for flaw, X in _spoiled(data["X_test"]).items():
+        row[f"{flaw}_error"] = np.mean(model.predict(X) != data["y_test"])
     return row | (_latency(model, data["X_test"]) if method == OURS else {})
+
+
+def _spoiled(X: np.ndarray) -> dict[str, np.ndarray]:
+    """Give each row one cell of another row, or round it to two significant digits."""
+    random = np.random.default_rng(SEED)
+    wrong = random.integers(X.shape[1], size=(len(X), 1)) == np.arange(X.shape[1])
+    return {
+        "typo": np.where(wrong, random.permutation(X), X),
+        "rounded": np.char.mod("%.2g", X).astype(float),
+    }
 
 
 def _latency(model: Any, X: np.ndarray) -> Row:
@@ -68,6 +87,8 @@ def summarise(table: pd.DataFrame) -> Iterator[Figure]:
     """Report the error ratio, the log-loss ratio, our slowest fit and latency."""
     yield from loss_ratio(table, "error", list(PEERS))
     yield from loss_ratio(table, "log_loss", list(PEERS))
+    for column in "error", "typo_error", "rounded_error":
+        yield from means(table, column)
     yield from largest("our slowest fit, seconds", by_set(table, "fit_seconds"))
     label = "our slowest fit and prediction, CPU seconds"
     yield from largest(label, by_set(table, "cpu_seconds"))

@@ -61,7 +61,7 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
     temperature : float or "auto", default="auto"
         Divides the log densities in `predict_proba`; 1 is plain Bayes' rule.
         ``"auto"`` fits it, `evidence_scale_` and `rare_boost_` to the log loss of
-        held-out rows.
+        held-out rows. Only then are cells that contradict their row set aside.
     n_orders : int or "auto", default="auto"
         Column orders, each with ``n_members`` networks of its own. More give better
         probabilities, and the time to fit and to predict grows in step. ``"auto"``
@@ -175,7 +175,7 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
                     model, time_share=0.9 * share, **schedule
                 ),
             )
-            self._keep_orders(problem, orders, history)
+            self._keep_orders(problem, orders, history, self.temperature != "auto")
         return self
 
     def partial_fit(
@@ -223,7 +223,7 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
                 lambda fold, model, share: fold.train_chunk(model, rows_before=seen),
                 older,
             )
-            self._keep_orders(problem, orders, history)
+            self._keep_orders(problem, orders, history, self.temperature != "auto")
         return self
 
     def _declare(self, classes: Any, first: bool) -> None:
@@ -353,13 +353,12 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         """
         return self._log_joint(X)
 
-    def _evidence(self, orders: Orders, values: np.ndarray, dtype: Any) -> np.ndarray:
+    def _evidence(self, scores: np.ndarray, values: np.ndarray) -> np.ndarray:
         rule = Calibration(self.temperature_, self.evidence_scale_, self.rare_boost_)
-        return rule.evidence(orders.scores(values, dtype), values, self.class_prior_)
+        return rule.evidence(scores, values, self.class_prior_)
 
     def _calibrated(self, X: Any) -> np.ndarray:
-        evidence = self._map_orders(self._evidence, X, screened=True)
-        return log_posterior(evidence, self._log_priors())
+        return log_posterior(self._map_trusted(self._evidence, X), self._log_priors())
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return the calibrated probability of each class.

@@ -23,7 +23,7 @@ from ._em.rounds import EM, Run, Settings
 from ._engine.checks import COUNT, WEIGHT, Range, weighted_mean
 from ._engine.joint import ConditionalDDM
 from ._engine.model import TableModel
-from ._engine.orders import Orders, count_orders
+from ._engine.orders import count_orders, log_mean
 from ._engine.problem import Problem
 
 # The most cells for which a table with labels gets 4, 3 and 2 column orders.
@@ -178,7 +178,9 @@ class DDMMixture(DensityMixin, ConditionalDDM):
             self._keep_orders(problem, run.orders, run.history)
             self._describe(run, classes, owners)
             if len(classes):
-                self.transduction_ = self._transduce(X, problem, run)
+                self.transduction_ = self._transduce(
+                    X, problem, run, kept == UNLABELLED
+                )
             self._report(run)
         return self
 
@@ -250,13 +252,17 @@ class DDMMixture(DensityMixin, ConditionalDDM):
         if len(classes):
             self.classes_, self.component_labels_ = classes, classes[owners]
 
-    def _transduce(self, X: Any, problem: Problem, run: Run) -> np.ndarray:
+    def _transduce(
+        self, X: Any, problem: Problem, run: Run, free: np.ndarray
+    ) -> np.ndarray:
         shares = run.posterior @ one_hot(self._owners, len(self.classes_))
         known = self.classes_[shares.argmax(axis=1)]
-        if problem.source.rows is None:
+        # `predict` may set cells aside, but it takes one more pass over the rows.
+        again = self._misfits is not None and self.max_time is None and free.any()
+        if problem.source.rows is None and not again:
             return known
         labels = self.predict(X)
-        labels[problem.kept] = known
+        labels[problem.kept] = np.where(free & again, labels[problem.kept], known)
         return labels
 
     def _report(self, run: Run) -> None:
@@ -281,8 +287,8 @@ class DDMMixture(DensityMixin, ConditionalDDM):
     def _priors(self) -> np.ndarray:
         return self.weights_
 
-    def _log_probabilities(self, scores: np.ndarray) -> np.ndarray:
-        """Turn the components' log densities into the classes' log probabilities."""
+    def _log_probabilities(self, X: Any) -> np.ndarray:
+        scores = self._map_trusted(lambda by_order, _: log_mean(by_order), X)
         beliefs = Beliefs.of(scores, self.weights_, self._owners)
         return beliefs.softened(self.temperature_)
 
@@ -323,8 +329,7 @@ class DDMMixture(DensityMixin, ConditionalDDM):
             In the order of `classes_`; without labels, one column for each
             component.
         """
-        scores = self._map_orders(Orders.class_scores, X, screened=True)
-        return np.exp(self._log_probabilities(scores))
+        return np.exp(self._log_probabilities(X))
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the most probable class or cluster.
@@ -366,8 +371,7 @@ class DDMMixture(DensityMixin, ConditionalDDM):
             codes = codes_in(y, self.classes_)
             check_consistent_length(scores, codes)
             rows = np.flatnonzero(codes != UNLABELLED)
-            by_component = self._map_orders(Orders.class_scores, X, screened=True)
-            scores[rows] += self._log_probabilities(by_component)[rows, codes[rows]]
+            scores[rows] += self._log_probabilities(X)[rows, codes[rows]]
         return weighted_mean(scores, sample_weight)
 
     def sample(

@@ -6,9 +6,8 @@ Out there the class with the widest tail wins, whatever the other cells say.
 from typing import NamedTuple, Self
 
 import numpy as np
-import torch
-from scipy.special import logsumexp
 
+from .misfits import CONTRADICTION, partial_density
 from .model import TableModel
 from .problem import Problem
 
@@ -19,8 +18,6 @@ _MARGIN, _ROUNDING = 0.5, 2.5e-7
 # A cell is absurd beyond the first number of ranges, unless its side of the range is
 # the second number of times as long as the other.
 _ABSURD, _LONG = 2.0, 4.0
-# Cells contradict the rest of their row if it makes them this many nats less likely.
-_CONTRADICTION = 10.0
 
 
 class Fences(NamedTuple):
@@ -85,11 +82,10 @@ class Fences(NamedTuple):
         values, wild = values.copy(), wild[rows]
         moved = np.where(wild, values[rows].clip(*self.ends), values[rows])
         moved[wild & _outside(values[rows], self.walls)] = np.nan
-        rest, alone = np.where(wild, np.nan, moved), np.where(wild, moved, np.nan)
-        scores = model.class_scores(np.vstack([moved, rest, alone]), torch.float64)
-        both, *apart = logsumexp(scores, 1, b=1 / scores.shape[1]).reshape(3, -1)
-        agrees = both > sum(apart) - _CONTRADICTION
-        values[rows] = np.where(agrees[:, None], moved, rest)
+        parts = np.array([np.ones_like(wild), wild, ~wild])
+        both, *apart = partial_density(model, moved, parts)
+        objects = sum(apart) - both > CONTRADICTION
+        values[rows] = np.where(wild & objects[:, None], np.nan, moved)
         return values
 
 

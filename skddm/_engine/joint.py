@@ -12,6 +12,7 @@ from .base import BaseDDM
 from .checks import COUNT, Range, make_generator
 from .fences import Fences
 from .history import History
+from .misfits import Misfits
 from .model import TableModel
 from .orders import Orders
 from .problem import Problem
@@ -24,6 +25,7 @@ class ConditionalDDM(BaseDDM):
     _orders: Orders
     _fences: dict[str, np.ndarray] | None
     _relations: dict[str, np.ndarray] | None
+    _misfits: dict[str, Any] | None
 
     _ranges: ClassVar[dict[str, Range]] = {
         **BaseDDM._ranges,
@@ -57,23 +59,37 @@ class ConditionalDDM(BaseDDM):
             values = Relations(**self._relations).screened(values, fences.wild(values))
         return fences.screened(model, values)
 
-    def _map_orders(
-        self, function: Callable[..., np.ndarray], X: Any, screened: bool
+    def _map_trusted(
+        self, function: Callable[[np.ndarray, np.ndarray], np.ndarray], X: Any
     ) -> np.ndarray:
-        """Run ``function(orders, values, dtype)`` over the chunks of X."""
+        """Run ``function(scores, values)`` on the cells that may decide a class.
+
+        The scores are those of `Orders.scores`, and the other cells are NaN.
+        """
 
         def run(model: TableModel, values: np.ndarray, dtype: Any) -> np.ndarray:
-            values = self._screened(model, values) if screened else values
-            return function(self._orders, values, dtype)
+            values = self._screened(model, values)
+            scores = self._orders.scores(values, dtype)
+            if self._misfits is not None:
+                marks = Misfits(**self._misfits).find(model, values, scores[:, 0])
+                if (rows := marks.any(1)).any():
+                    values = np.where(marks, np.nan, values)
+                    scores[rows] = self._orders.scores(values[rows], dtype)
+            return function(scores, values)
 
         return self._map(run, X)
 
-    def _keep_orders(self, problem: Problem, orders: Orders, history: History) -> None:
+    def _keep_orders(
+        self, problem: Problem, orders: Orders, history: History, plain: bool = False
+    ) -> None:
+        """Keep trained orders. A ``plain`` Bayes' rule will seek no misfits."""
         self._orders, self.n_orders_ = orders, len(orders.models)
+        misfits = None if plain else Misfits.of(problem, orders.models[0])
+        self._misfits = None if misfits is None else misfits._asdict()
         self._keep(problem, orders.models[0], history)
 
     def _log_joint(self, X: Any) -> np.ndarray:
-        scores = self._map_orders(Orders.class_scores, X, screened=False)
+        scores = self._map(lambda _, *chunk: self._orders.class_scores(*chunk), X)
         return scores + self._log_priors()
 
     def score_samples(self, X: Any) -> np.ndarray:

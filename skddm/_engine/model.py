@@ -197,9 +197,11 @@ class TableModel:
         scores[..., list(given)] = 0
         return scores
 
-    def to_logits(self, values: np.ndarray, dtype: torch.dtype) -> np.ndarray:
+    def to_logits(
+        self, values: np.ndarray, dtype: torch.dtype, labels: Any = None
+    ) -> np.ndarray:
         """Return the logit of each cell's latent CDF value; NaN for a missing cell."""
-        logits = self.bijection.to_logits(self._rows(values)[0], dtype)
+        logits = self.bijection.to_logits(self._rows(values, labels)[0], dtype)
         return np.where(np.isnan(values), np.nan, logits.T.cpu().numpy())
 
     def from_logits(self, logits: np.ndarray) -> np.ndarray:
