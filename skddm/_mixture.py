@@ -73,7 +73,7 @@ class DDMMixture(DensityMixin, ConditionalDDM):
     unlabelled_weight : float, default=1.0
         Weight of an unlabelled row against a labelled one, in (0, 1].
     temperature : float or "auto", default="auto"
-        Softens `predict_proba`, and never changes `predict`; 1 is plain Bayes' rule.
+        Softens `predict_proba`, and never changes `predict`; 1 softens nothing.
         Unlike the classifier's, it softens the weights along with the densities.
         ``"auto"`` is 1 without labels. With them, it rises as the labels get fewer
         and harder to predict.
@@ -258,7 +258,8 @@ class DDMMixture(DensityMixin, ConditionalDDM):
         shares = run.posterior @ one_hot(self._owners, len(self.classes_))
         known = self.classes_[shares.argmax(axis=1)]
         # `predict` may set cells aside, but it takes one more pass over the rows.
-        again = self._misfits is not None and self.max_time is None and free.any()
+        spare = 2 * time.time() - problem.began < (problem.deadline() or math.inf)
+        again = self._misfits is not None and spare and free.any()
         if problem.source.rows is None and not again:
             return known
         labels = self.predict(X)

@@ -76,8 +76,18 @@ def test_a_numeric_temperature_takes_every_cell():
     assert_allclose(model.predict_proba(wrong), softmax(joint, axis=1), atol=1e-9)
 
 
-def test_transduction_sets_the_same_cells_aside():
+@pytest.mark.parametrize("max_time", [None, 1000])
+def test_transduction_sets_the_same_cells_aside(max_time):
     X, y = gauges(450)
     X[-6:], y[90:] = with_typos(X[-6:]), -1
-    model = DDMMixture(**QUICK).fit(X, y)
+    model = DDMMixture(max_time=max_time, **QUICK).fit(X, y)
     assert_array_equal(model.transduction_, np.r_[y[:90], model.predict(X[90:])])
+
+
+def test_small_or_gappy_chunks_leave_the_search_intact():
+    (X, y), (fresh, truth) = gauges(300), gauges(150, seed=1)
+    model = DDMClassifier(**QUICK).fit(X, y)
+    model.partial_fit(with_typos(X)[:1], y[:1])
+    model.partial_fit(X[:30] * [1, np.nan, np.nan, 1, np.nan, np.nan], y[:30])
+    for wrong in with_typos(fresh), fresh + 0.1 * np.sin(999 * fresh):
+        assert np.mean(model.predict(wrong) == truth) > 0.85

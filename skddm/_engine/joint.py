@@ -85,6 +85,8 @@ class ConditionalDDM(BaseDDM):
         """Keep trained orders. A ``plain`` Bayes' rule will seek no misfits."""
         self._orders, self.n_orders_ = orders, len(orders.models)
         misfits = None if plain else Misfits.of(problem, orders.models[0])
+        if misfits is not None and (older := vars(self).get("_misfits")):
+            misfits = misfits.after(Misfits(**older))
         self._misfits = None if misfits is None else misfits._asdict()
         self._keep(problem, orders.models[0], history)
 

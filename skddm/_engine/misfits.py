@@ -17,8 +17,13 @@ from .problem import Problem
 
 # Beyond this width one cell counts for little, and hiding it costs much.
 _MAX_COLUMNS = 128
-# A row is examined if it scores below this share of a sample of training rows.
-_EXAMINED, _ROWS, _SCORES, _LEAST_ROWS = 0.05, 256, 2000, 20
+# A row is examined if it scores below this share of the training rows, by this many
+# nats: the model flatters those.
+_EXAMINED, _FLATTERY = 0.05, 2.0
+# They are a sample of at most this many rows, or rows x classes, but no tiny one.
+_ROWS, _SCORES, _LEAST_ROWS = 256, 2000, 20
+# A wrong cell among them counts as no lower a log density than this.
+_FLOOR = -8.0
 # The p-values under which a row's worst cell is strange, and all its cells together.
 _STRANGE_CELL, _STRANGE_ROW = 3e-3, 1e-3
 #: Cells contradict the rest of their row if it makes them this many nats less likely.
@@ -41,11 +46,14 @@ class Misfits(NamedTuple):
     ----------
     usual : ndarray of shape (columns,)
         The mean log density of a cell on its axis, in the row's likeliest class.
+    counts : ndarray of shape (columns,)
+        The cells behind each mean.
     limit : float
         How far an ordinary row's total may lie from that of `usual`.
     """
 
     usual: np.ndarray
+    counts: np.ndarray
     limit: float
 
     @classmethod
@@ -61,9 +69,20 @@ class Misfits(NamedTuple):
         with isolated(model.bijection.device):
             labels = model.class_scores(values, torch.float64).argmax(1)
             cells = model.cell_scores(values, torch.float64, labels)
-        cells, seen = cells - _flat(model, values), ~np.isnan(values)
+        cells, seen = (cells - _flat(model, values)).clip(_FLOOR), ~np.isnan(values)
         usual = cells.sum(0) / seen.sum(0).clip(min=1)
-        return cls(usual, float(np.quantile(cells.sum(1) - seen @ usual, _EXAMINED)))
+        limit = np.quantile(cells.sum(1) - seen @ usual, _EXAMINED) - _FLATTERY
+        return cls(usual, seen.sum(0), float(limit))
+
+    def after(self, older: Self) -> Self:
+        """Pool with an earlier fit's figures, since a chunk may be small or gappy."""
+        counts = self.counts + older.counts
+        shares = self.counts / counts.clip(min=1)
+        return self._replace(
+            usual=older.usual + shares * (self.usual - older.usual),
+            counts=counts.clip(max=_ROWS),
+            limit=float(older.limit + shares.mean() * (self.limit - older.limit)),
+        )
 
     def find(
         self, model: TableModel, values: np.ndarray, scores: np.ndarray
