@@ -178,9 +178,8 @@ class DDMMixture(DensityMixin, ConditionalDDM):
             self._keep_orders(problem, run.orders, run.history)
             self._describe(run, classes, owners)
             if len(classes):
-                self.transduction_ = self._transduce(
-                    X, problem, run, kept == UNLABELLED
-                )
+                free = kept == UNLABELLED
+                self.transduction_ = self._transduce(X, problem, run, free)
             self._report(run)
         return self
 

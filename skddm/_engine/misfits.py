@@ -40,7 +40,7 @@ _TIED, _FIXED = 0.0, 3.0
 
 
 class Misfits(NamedTuple):
-    """What tells at no cost that a row is ordinary.
+    """What tells, with no further pass, that a row is ordinary.
 
     Attributes
     ----------
@@ -133,15 +133,11 @@ def _contradicted(
     A rare value is not enough: it may be just what marks a class.
     """
     size, count = values.shape[1], min(values.shape[1], _GROUPS)
-    groups, seen = (
-        np.arange(size) % count == np.arange(count)[:, None],
-        ~np.isnan(values),
-    )
-    rests = partial_density(model, values[:, None], ~groups)
+    groups = np.arange(size) % count == np.arange(count)[:, None]
+    rests, seen = partial_density(model, values[:, None], ~groups), ~np.isnan(values)
     picks = (rests + (_flat(model, values) + _ANY_VALUE * seen) @ groups.T).argmax(1)
-    apart = rests[np.arange(len(picks)), picks] + partial_density(
-        model, values, groups[picks]
-    )
+    alone = partial_density(model, values, groups[picks])
+    apart = alone + rests[np.arange(len(picks)), picks]
     return groups[picks] & seen & (apart - log_mean(scores) > CONTRADICTION)[:, None]
 
 
