@@ -39,7 +39,7 @@ class Fences(NamedTuple):
     @classmethod
     def of(cls, problem: Problem) -> Self | None:
         """Measure a table, if its model can do without a cell."""
-        if problem.settings["bijection"] != "autoregressive":
+        if not problem.by_columns:
             return None
         values = problem.some_values(_ROWS)
         numeric = (problem.source.schema.n_categories == 0) & ~np.isnan(values).all(0)

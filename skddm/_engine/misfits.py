@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import torch
-from scipy.special import gammaincc
+from scipy.special import expit, gammaincc
 
 from .._core.data import isolated
 from .model import TableModel
@@ -59,8 +59,7 @@ class Misfits(NamedTuple):
     @classmethod
     def of(cls, problem: Problem, model: TableModel) -> Self | None:
         """Measure a trained model, if it can do without a cell."""
-        suits = problem.settings["bijection"] == "autoregressive"
-        if not suits or model.bijection.n_classes == 1:
+        if not problem.by_columns or model.bijection.n_classes == 1:
             return None
         if not 1 < problem.shape.n_columns <= _MAX_COLUMNS:
             return None
@@ -154,8 +153,7 @@ def _tails(model: TableModel, values: np.ndarray, scores: np.ndarray) -> np.ndar
     """Return each number's two-sided p-value in its row's likeliest class, or NaN."""
     logits = model.to_logits(values, torch.float64, scores.argmax(1))
     logits[:, model.schema.n_categories > 0] = np.nan
-    odds = np.exp(-np.abs(logits).clip(max=700))
-    return 2 * odds / (1 + odds)
+    return 2 * expit(-np.abs(logits).clip(max=700))
 
 
 def _together(tails: np.ndarray) -> np.ndarray:

@@ -53,11 +53,10 @@ class Orders:
 def count_orders(n_orders: int | str, problem: Problem, limits: Sequence[int]) -> int:
     """Resolve "auto" to one, plus one for each limit of cells that the table keeps."""
     n_rows, n_columns = problem.shape
-    ordered = problem.settings["bijection"] == "autoregressive"
     if n_orders == "auto":
         rule = 1 + sum(n_rows * n_columns <= most for most in limits)
-        return min(rule, n_columns) if ordered else 1
-    if n_orders != 1 and not ordered:
+        return min(rule, n_columns) if problem.by_columns else 1
+    if n_orders != 1 and not problem.by_columns:
         raise ValueError(
             f"n_orders={n_orders} needs bijection='autoregressive' and no "
             "image_shape. Leave it at 'auto'."

@@ -176,6 +176,11 @@ class Problem:
         """Whether its jobs should run in threads."""
         return self.shape.n_rows * self.shape.n_columns < _SMALL_CELLS
 
+    @property
+    def by_columns(self) -> bool:
+        """Whether the model takes a table's columns in turn, and can do without any."""
+        return bool(self.settings["bijection"] == "autoregressive")
+
     def deadline(self, share: float = 1.0) -> float | None:
         """Return when a share of ``max_time`` will have passed."""
         budget = self.parameters.max_time

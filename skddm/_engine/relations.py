@@ -48,8 +48,7 @@ class Relations(NamedTuple):
     @classmethod
     def of(cls, problem: Problem) -> Self | None:
         """Find the relations among the numeric columns of a table, if it has any."""
-        suits = problem.settings["bijection"] == "autoregressive"
-        if not suits or problem.shape.n_columns > _MAX_COLUMNS:
+        if not problem.by_columns or problem.shape.n_columns > _MAX_COLUMNS:
             return None
         columns, values = _complete_sample(problem)
         # Fewer rows would obey some relation by chance.
