@@ -58,6 +58,20 @@ def test_clean_rows_keep_their_cells_with_gaps_or_without(model, rng, monkeypatc
     assert np.mean((usual != model.predict_proba(X)).any(axis=1)) < 0.02
 
 
+def test_a_typo_in_the_only_telling_column_is_found_by_its_ties():
+    def ledger(seed):
+        random, y = np.random.default_rng(seed), np.arange(600) % 2
+        margin = random.normal(size=(600, 1)) + 4 * y[:, None]
+        costs = random.normal(100, 10, (600, 2))
+        prices = costs + margin + random.normal(0, 0.05, (600, 2))
+        return np.c_[margin, costs, prices], y
+
+    model, (X, y) = DDMClassifier(**QUICK).fit(*ledger(0)), ledger(1)
+    X[:, 0] = np.roll(X[:, 0], 1)
+    assert np.mean(model._log_joint(X).argmax(axis=1) == y) < 0.7
+    assert np.mean(model.predict(X) == y) > 0.92
+
+
 def test_units_do_not_matter_beside_an_atom():
     (X, y), wrong = gauges(300), with_typos(gauges(90, seed=1)[0])
     X, wrong = (np.c_[x, (x[:, 0] * 99 % 2 - 1).clip(min=0)] for x in (X, wrong))

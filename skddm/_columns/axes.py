@@ -38,6 +38,9 @@ class Cells(NamedTuple):
     offset: Array
     stray: Array
 
+    def take(self, rows: Array | slice) -> "Cells":
+        return Cells(*(array[rows] for array in self))
+
 
 def _where(mask: Array) -> tuple[Array, Array]:
     """Return rows and columns like `np.nonzero`, which is slow in two dimensions."""

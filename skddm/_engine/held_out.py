@@ -70,7 +70,7 @@ class HeldOut(NamedTuple):
             return torch.cat([each, averaged(each)[None]])
 
         with isolated(bijection.device):
-            each = model.pooled_scores(self.values, terms)
+            each = model.pooled_scores(model.encoding.encode(self.values), terms)
         return np.stack([each[self.members, np.arange(len(own))], each[-1]])
 
 

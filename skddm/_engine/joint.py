@@ -69,12 +69,14 @@ class ConditionalDDM(BaseDDM):
 
         def run(model: TableModel, values: np.ndarray, dtype: Any) -> np.ndarray:
             values = self._screened(model, values)
-            scores = self._orders.scores(values, dtype)
+            scores = self._orders.scores(cells := model.encoding.encode(values), dtype)
             if self._misfits is not None:
-                marks = Misfits(**self._misfits).find(model, values, scores[:, 0])
+                misfits = Misfits(**self._misfits)
+                marks = misfits.find(model, values, cells, scores[:, 0])
                 if (rows := marks.any(1)).any():
                     values = np.where(marks, np.nan, values)
-                    scores[rows] = self._orders.scores(values[rows], dtype)
+                    cells = model.encoding.encode(values[rows])
+                    scores[rows] = self._orders.scores(cells, dtype)
             return function(scores, values)
 
         return self._map(run, X)

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from scipy.special import expit, gammaincc
 
+from .._columns import Cells
 from .._core.data import isolated
 from .model import TableModel
 from .orders import log_mean
@@ -68,7 +69,8 @@ class Misfits(NamedTuple):
         with isolated(model.bijection.device):
             labels = model.class_scores(values, torch.float64).argmax(1)
             cells = model.cell_scores(values, torch.float64, labels)
-        cells, seen = (cells - _flat(model, values)).clip(_FLOOR), ~np.isnan(values)
+        flat, seen = _flat(model.encoding.encode(values)), ~np.isnan(values)
+        cells = (cells - flat).clip(_FLOOR)
         usual = cells.sum(0) / seen.sum(0).clip(min=1)
         limit = np.quantile(cells.sum(1) - seen @ usual, _EXAMINED) - _FLATTERY
         return cls(usual, seen.sum(0), float(limit))
@@ -84,16 +86,16 @@ class Misfits(NamedTuple):
         )
 
     def find(
-        self, model: TableModel, values: np.ndarray, scores: np.ndarray
+        self, model: TableModel, values: np.ndarray, cells: Cells, scores: np.ndarray
     ) -> np.ndarray:
         """Mark the cells to hide, given the model's (rows, classes) log densities."""
         seen, best = ~np.isnan(values), scores.max(1)
-        expected = _flat(model, values).sum(1) + seen @ self.usual + self.limit
+        expected = _flat(cells).sum(1) + seen @ self.usual + self.limit
         # A row outside the declared bounds belongs to no class, and must stay so.
-        rows = np.flatnonzero((best < expected) & (best > -np.inf) & (seen.sum(1) > 1))
+        odd = (best < expected) & (best > -np.inf) & (seen.sum(1) > 1)
         marks = np.zeros_like(seen)
-        if len(rows):
-            marks[rows] = self._examine(model, values[rows], scores[rows])
+        if odd.any():
+            marks[odd] = self._examine(model, values[odd], scores[odd])
         return marks
 
     def _examine(
@@ -134,7 +136,8 @@ def _contradicted(
     size, count = values.shape[1], min(values.shape[1], _GROUPS)
     groups = np.arange(size) % count == np.arange(count)[:, None]
     rests, seen = partial_density(model, values[:, None], ~groups), ~np.isnan(values)
-    picks = (rests + (_flat(model, values) + _ANY_VALUE * seen) @ groups.T).argmax(1)
+    usual = _flat(model.encoding.encode(values)) + _ANY_VALUE * seen
+    picks = (rests + usual @ groups.T).argmax(1)
     alone = partial_density(model, values, groups[picks])
     apart = alone + rests[np.arange(len(picks)), picks]
     return groups[picks] & seen & (apart - log_mean(scores) > CONTRADICTION)[:, None]
@@ -162,8 +165,7 @@ def _together(tails: np.ndarray) -> np.ndarray:
     return gammaincc(counts, -np.nansum(np.log(tails), 1))
 
 
-def _flat(model: TableModel, values: np.ndarray) -> np.ndarray:
+def _flat(cells: Cells) -> np.ndarray:
     """Return the cells' scores under a density of 1 on their axes; zero for a gap."""
-    cells = model.encoding.encode(values)
     widths = cells.upper - cells.lower
     return cells.offset + np.log(np.where((widths > 0) & ~cells.stray, widths, 1))

@@ -24,8 +24,14 @@ def encode_rows(
     given: Sequence[int] = (),
 ) -> tuple[Rows, Cells]:
     """Encode values for the core. Missing cells are absent, even if ``given``."""
-    cells, missing = encoding.encode(values), np.isnan(values.T)
-    roles = None
+    cells = encoding.encode(values)
+    return _tensors(encoding, cells, device, given), cells
+
+
+def _tensors(
+    encoding: Encoding, cells: Cells, device: torch.device, given: Sequence[int]
+) -> Rows:
+    missing, roles = np.isnan(cells.lower.T), None
     if len(given) or missing.any():
         marks = np.full(missing.shape, SCORED, np.uint8)
         marks[list(given)] = GIVEN
@@ -37,7 +43,7 @@ def encode_rows(
         if encoding.tied.any()
         else None
     )
-    return Rows(lower, upper, roles), cells
+    return Rows(lower, upper, roles)
 
 
 def is_discrete(schema: Schema, encoding: Encoding) -> bool:
@@ -109,12 +115,16 @@ class TableModel:
     def _rows(
         self, values: np.ndarray, labels: Any = None, given: Sequence[int] = ()
     ) -> tuple[Rows, Cells]:
+        cells = self.encoding.encode(values)
+        return self._in_class(self._as_rows(cells, given), labels), cells
+
+    def _as_rows(self, cells: Cells, given: Sequence[int] = ()) -> Rows:
+        """Hand cells to the bijection, or refuse what it cannot take."""
         if len(given):
             check_conditionals(self.bijection, "given")
         if not self.bijection.conditions:
-            check_complete(self.schema, np.isnan(values))
-        rows, cells = encode_rows(self.encoding, values, self.bijection.device, given)
-        return self._in_class(rows, labels), cells
+            check_complete(self.schema, np.isnan(cells.lower))
+        return _tensors(self.encoding, cells, self.bijection.device, given)
 
     def _in_class(self, rows: Rows, labels: Any) -> Rows:
         if labels is None or self.bijection.n_classes == 1:
@@ -155,11 +165,12 @@ class TableModel:
     def class_scores(self, values: np.ndarray, dtype: torch.dtype) -> np.ndarray:
         """Return the log density of each row in each class, as (rows, classes)."""
         return self.pooled_scores(
-            values, lambda rows, _: averaged(self.bijection.class_terms(rows, dtype))
+            self.encoding.encode(values),
+            lambda rows, _: averaged(self.bijection.class_terms(rows, dtype)),
         )
 
     def pooled_scores(
-        self, values: np.ndarray, terms: Callable[[Rows, slice], Tensor]
+        self, cells: Cells, terms: Callable[[Rows, slice], Tensor]
     ) -> np.ndarray:
         """Score rows in every class, to shape (..., rows, classes).
 
@@ -167,11 +178,10 @@ class TableModel:
         `Bijection.class_terms`, whose members it may pool into other dimensions.
         """
         scores = []
-        for part in spans(len(values), self.bijection.class_chunk_size()):
-            rows, cells = self._rows(values[part])
-            scores.append(
-                self._in_units(terms(rows, part).movedim(-1, -3), cells).sum(-1)
-            )
+        for part in spans(len(cells.lower), self.bijection.class_chunk_size()):
+            some = cells.take(part)
+            each = terms(self._as_rows(some), part).movedim(-1, -3)
+            scores.append(self._in_units(each, some).sum(-1))
         return np.concatenate(scores, -1).swapaxes(-1, -2)
 
     def member_scores(

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from .._columns import Cells
 from .._core.stack import Stack
 from .model import TableModel
 from .problem import Problem
@@ -23,16 +24,16 @@ class Orders:
         self.models = list(models)
         self._stack = Stack([model.bijection for model in models])
 
-    def scores(self, values: np.ndarray, dtype: torch.dtype) -> np.ndarray:
+    def scores(self, cells: Cells, dtype: torch.dtype) -> np.ndarray:
         """Return log densities, of shape (rows, orders, classes)."""
         scores = self.models[0].pooled_scores(
-            values, lambda rows, _: self._stack.class_terms(rows, dtype)
+            cells, lambda rows, _: self._stack.class_terms(rows, dtype)
         )
         return scores.swapaxes(0, 1)
 
     def class_scores(self, values: np.ndarray, dtype: torch.dtype) -> np.ndarray:
         """Return the logs of the mean densities, of shape (rows, classes)."""
-        return log_mean(self.scores(values, dtype))
+        return log_mean(self.scores(self.models[0].encoding.encode(values), dtype))
 
     def sample(self, labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
         """Draw each row from an order picked at random."""

@@ -44,7 +44,8 @@ class Ownership(NamedTuple):
         """
         # Double precision, whatever the input's, keeps tied rows tied.
         scores = model.pooled_scores(
-            values, lambda rows, _: model.bijection.class_terms(rows, torch.float64)
+            model.encoding.encode(values),
+            lambda rows, _: model.bijection.class_terms(rows, torch.float64),
         ).T
 
         def judge(missing: np.ndarray, rows: np.ndarray) -> np.ndarray:
