@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.integrate import trapezoid
 from scipy.special import expit, logsumexp, softmax
@@ -308,9 +309,21 @@ def test_a_lone_row_of_a_mixed_table_scores_as_in_a_batch(rng, width):
     X[:, 5] = X[:, 2] // 2
     model = quick(n_orders=3, width=width, categorical_features=[2, 5]).fit(X, y)
     X[0, 2], X[1, 0], X[2, 3] = 9, 1e6, np.nan
+    X[10:][rng.random((390, 8)) < 0.3] = np.nan
     batch = model.predict_joint_log_proba(X)
-    for rows in ([0], [1], [2], [3], [4, 5, 6, 7, 8, 9]):
+    for rows in ([0], [1], [2], [3], [4, 5, 6, 7, 8, 9], list(range(8, 20))):
         assert_allclose(model.predict_joint_log_proba(X[rows]), batch[rows], rtol=1e-9)
+
+
+@pytest.mark.parametrize(("n_classes", "n_columns"), [(1, 3), (3, 5), (2, 70)])
+def test_a_few_rows_with_gaps_get_the_mean_of_the_orders(rng, n_classes, n_columns):
+    y = np.arange(200) % n_classes
+    X = np.sin(rng.normal(size=(200, n_columns)).cumsum(1)) + y[:, None]
+    model = quick(n_orders=3, max_iter=3).fit(X, y)
+    X = np.where(rng.random(X.shape) < 0.3, np.nan, X)[:2]
+    each = [m.class_scores(X, torch.float64) for m in model._orders.models]
+    expected = logsumexp(each, axis=0, b=1 / 3) + np.log(model.class_prior_)
+    assert_allclose(model.predict_joint_log_proba(X), expected, atol=1e-9)
 
 
 def test_a_batch_of_any_size_scores_alike(rng):

@@ -280,8 +280,13 @@ class Autoregressive(Sequential):
             self.contrasts.widened(warped.centre, rows),
             self.contrasts.roles(rows),
         )
-        whitened = self.gaussians.residuals(x, roles, rows.labels, own)
+        whitened = self._residuals(x, roles, rows.labels, own)
         return self._batch(rows, warped, whitened, dtype, own)
+
+    def _residuals(
+        self, x: Tensor, roles: Tensor | None, labels: Tensor | None, own: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        return self.gaussians.residuals(x, roles, labels, own)
 
     def _batch(
         self,

@@ -11,8 +11,13 @@ from torch import Tensor
 from .autoregressive import Autoregressive
 from .bijection import Bijection, averaged
 from .data import Rows, as_tensor
+from .features import N_CONTEXT
+from .gaussian import Gaussians
 from .network import Dropout, Parameters
 from .reordered import Reordered
+
+# Each copy of a row with gaps factors its own matrices, which must stay in cache.
+_FACTORED_CELLS = 80_000
 
 _Arrays = dict[str, np.ndarray]
 
@@ -35,8 +40,10 @@ class Stack:
         """Average each one's members, to (bijections, columns, rows, classes)."""
         first, count = self._bijections[0], len(self._bijections)
         # A pass over a few rows costs by its operations, not by their size.
-        few = count * rows.size * first.n_classes <= first.chunk_size
-        if few and rows.roles is None and self._abreast is not None:
+        most = first.chunk_size
+        if rows.roles is not None:
+            most = min(most, _FACTORED_CELLS // first.n_columns**2)
+        if count * rows.size * first.n_classes <= most and self._abreast is not None:
             terms = averaged(self._abreast.class_terms(rows, dtype))
             return terms.unflatten(0, (count, -1))
         return torch.stack(
@@ -47,8 +54,8 @@ class Stack:
 class _Abreast(Reordered):
     """One model of a table that is repeated, side by side, in each order.
 
-    It serves only `class_terms` of complete rows. Its Gaussians take each order as
-    further warps, and its network as further members.
+    It serves only `class_terms`. Its network takes each order as further members.
+    Its Gaussians take it as further warps, or for rows with gaps as further classes.
     """
 
     def __init__(self, models: Sequence[Bijection]) -> None:
@@ -66,7 +73,7 @@ class _Abreast(Reordered):
         self.is_direct, self.chunk_size = first.is_direct, first.chunk_size
         # Each order's weights have their own masks, and none has the wide table's.
         self.network.cuts = []
-        self._count = len(models)
+        self._models, self._count = models, len(models)
         starts = size * np.arange(self._count)[:, None]
         self._places = as_tensor((orders.argsort() + starts).ravel(), self.device)
 
@@ -77,13 +84,45 @@ class _Abreast(Reordered):
         # A product with few rows reads its weights fastest by columns.
         return {name: t.mT.contiguous().mT for name, t in tensors.items()}
 
+    @cached_property
+    def _by_order(self) -> Gaussians:
+        groups = [model.tensors("gaussians") for model in self._models]
+        return Gaussians(
+            *(torch.cat([g[k] for g in groups]) for k in Gaussians._fields)
+        )
+
+    def _residuals(
+        self, x: Tensor, roles: Tensor | None, labels: Tensor | None, own: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        assert roles is not None
+        firsts = self.n_classes * torch.arange(self._count, device=self.device)[:, None]
+        classes = firsts + (0 if labels is None else labels)
+        x, roles = (
+            t.unflatten(-2, (self._count, -1)).transpose(-3, -2) for t in (x, roles)
+        )
+        whitened = self._by_order.residuals(
+            x.flatten(-2), roles.flatten(-2), classes.expand(x.shape[-2:]).flatten()
+        )
+        residual, slope = (
+            t.reshape(x.shape).transpose(1, 2).flatten(1, 2) for t in whitened
+        )
+        return residual, slope
+
     def _network(
         self, parameters: Parameters, inputs: dict[str, Any], dropout: Dropout | None
     ) -> dict[str, Tensor]:
-        for name in ("features", "one_hot"):
-            if (x := inputs[name]) is not None:
-                each = x.view(self._count, -1, x.shape[1])
-                inputs[name] = torch.cat([each] * self.n_members)
+        # The context has several parts, and each runs over all the orders.
+        parts = [self.n_columns] * N_CONTEXT + [self.categories.total, self.n_columns]
+        for name in ("features", "one_hot", "context"):
+            if (x := inputs[name]) is None:
+                continue
+            if name == "context":
+                blocks = [
+                    b.unflatten(0, (self._count, -1)) for b in x.split(parts) if len(b)
+                ]
+                x = torch.cat(blocks, 1)
+            each = x.view(self._count, -1, x.shape[-1])
+            inputs[name] = torch.cat([each] * self.n_members)
         return {
             name: x.reshape(self.n_members, -1, x.shape[2])
             for name, x in self.network(parameters, inputs, dropout).items()
