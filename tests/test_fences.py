@@ -53,6 +53,26 @@ def test_a_record_amount_counts_beside_its_total(rng):
     assert model.predict(np.c_[records, np.full(3, 3), records + 3]).all()
 
 
+@pytest.mark.parametrize("estimator", [DDMClassifier, DDMMixture])
+@pytest.mark.parametrize(
+    ("draw", "news"),
+    [
+        (lambda random: random.integers(11, size=400), [11, 12, 13, 10.4, 60]),
+        (lambda random: random.integers(18, 40, size=400), [40, 43, 50]),
+        (lambda random: random.choice([1, 2, 5, 10.5], 400), [11, 12]),
+        (lambda random: random.normal(60, 2, 400), [70, 80, 95, 120]),
+        (lambda random: -random.uniform(0.01, 1, 400), [0, 0.1]),
+        (lambda random: random.uniform(0.01, 1, 400), [0, -0.1]),
+    ],
+)
+def test_a_value_past_an_end_has_the_class_of_that_end(rng, estimator, draw, news):
+    values = draw(rng)
+    signed = values * np.sign(news[0] - values.mean())
+    y = (signed >= np.quantile(signed, 0.8)).astype(int)
+    model = estimator(n_orders=1, **QUICK).fit(np.c_[rng.normal(size=400), values], y)
+    assert model.predict_proba(np.c_[np.zeros(len(news)), news])[:, 1].min() > 0.7
+
+
 def test_absurd_cells_count_as_missing(model):
     rows = np.array([[-999, 30, 30], [-999, -999, 9999]])
     gaps = np.where(rows == 30, rows, np.nan)

@@ -40,7 +40,7 @@ class Encoding:
 
     def __init__(self, layout: Layout, support: Array) -> None:
         self._layout = layout
-        self._support = support
+        self.support = support
         self.floor, self.ceiling = np.array(layout.edge)
         self.tied = np.asarray(layout.features & (LATTICE | ATOMS) > 0)
         self.constant = np.asarray(layout.only_atoms & (layout.n_atoms == 1))
@@ -214,7 +214,7 @@ class Encoding:
     def without_units(self) -> "Encoding":
         """Return the encoding whose densities are per scale of each column."""
         offset = self._layout.offset + np.log(self._layout.scale)
-        return Encoding(replace(self._layout, offset=offset), self._support)
+        return Encoding(replace(self._layout, offset=offset), self.support)
 
     def describe(self, schema: Schema) -> dict[Any, dict[str, Any]]:
         """Tell how each column was read.
@@ -245,13 +245,13 @@ class Encoding:
             "kind": kind,
             "step": step,
             "atoms": [shown(atom) for atom in layout.atom[: layout.n_atoms[k], k]],
-            "bounds": tuple(shown(end) for end in self._support[k]),
+            "bounds": tuple(shown(end) for end in self.support[k]),
             "categories": list(field.categories) or None,
         }
 
     def to_state(self) -> dict[str, Any]:
         """Return the encoding as numpy arrays."""
-        return {"layout": dict(vars(self._layout)), "support": self._support}
+        return {"layout": dict(vars(self._layout)), "support": self.support}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Encoding":

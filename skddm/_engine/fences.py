@@ -15,9 +15,14 @@ _ROWS = 4000
 # A fence lies beyond an end of the range by the first share of that end's distance
 # from the median. The median may be the end itself, which float32 then must not cross.
 _MARGIN, _ROUNDING = 0.5, 2.5e-7
+# Nor is it further out than this many rows reach in, so an abrupt end has a close one.
+_TAIL_ROWS = 10
+# A cell on or past a bound of its column scores alike in every class, so a fence leaves
+# at most this share of the room up to the bound.
+_ROOM = 0.999
 # A cell is absurd beyond the first number of ranges, unless its side of the range is
 # the second number of times as long as the other.
-_ABSURD, _LONG = 2.0, 4.0
+_ABSURD, _LONG = 10.0, 4.0
 
 
 class Fences(NamedTuple):
@@ -27,11 +32,14 @@ class Fences(NamedTuple):
     ----------
     medians : ndarray of shape (columns,)
         NaN for a category, which has no fences.
+    shoulders : ndarray of shape (2, columns)
+        Where the last few rows begin on either side.
     ends, fences, walls : ndarray of shape (2, columns)
         The training range, and those outside which a cell is wild, and absurd.
     """
 
     medians: np.ndarray
+    shoulders: np.ndarray
     ends: np.ndarray
     fences: np.ndarray
     walls: np.ndarray
@@ -43,10 +51,16 @@ class Fences(NamedTuple):
             return None
         values = problem.some_values(_ROWS)
         numeric = (problem.source.schema.n_categories == 0) & ~np.isnan(values).all(0)
-        medians = np.full(len(numeric), np.nan)
-        medians[numeric] = np.nanquantile(values[:, numeric], 0.5, 0, method="lower")
-        ends = np.array([medians, medians])
-        return cls(medians, ends, ends, ends).admitting(problem)
+        marks, tail = (
+            np.full((3, len(numeric)), np.nan),
+            min(_TAIL_ROWS / len(values), 0.5),
+        )
+        levels = [0.5, tail, 1 - tail]
+        marks[:, numeric] = np.nanquantile(
+            values[:, numeric], levels, 0, method="lower"
+        )
+        medians, ends = marks[0], marks[1:]
+        return cls(medians, ends, ends, ends, ends).admitting(problem)
 
     def admitting(self, problem: Problem) -> Self:
         """Widen the ranges for all rows."""
@@ -57,7 +71,11 @@ class Fences(NamedTuple):
         ends, signs = np.array([low, high]), np.array([[-1], [1]])
         with np.errstate(over="ignore"):
             sides = np.abs(ends - self.medians)
-            fences = ends + signs * (_MARGIN * sides + _ROUNDING * np.abs(ends))
+            room = (signs * (problem.source.encoding.support.T - ends)).clip(min=0)
+            margins = np.min(
+                [_MARGIN * sides, np.abs(ends - self.shoulders), _ROOM * room], 0
+            )
+            fences = ends + signs * (margins + _ROUNDING * np.abs(ends))
             reach = np.where(sides >= _LONG * sides[::-1], np.inf, sides.sum(0))
             walls = ends + signs * _ABSURD * reach
         return self._replace(ends=ends, fences=fences, walls=walls)
