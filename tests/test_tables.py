@@ -102,7 +102,7 @@ def test_a_polars_frame_comes_back_with_its_dtypes(rng):
             "count": pl.Series(rng.poisson(3, 200), dtype=pl.Int16),
             "kind": pl.Series(rng.choice([*"ab"], 200), dtype=pl.Enum([*"abc"])),
             "late": days > 150,
-            "day": np.datetime64("2024-01-01") + days,
+            "day": np.datetime64("2024-01-01") + days.astype("m8[D]"),
         }
     ).fill_nan(None)
     model = DDMDensity(random_state=0).fit(frame)
@@ -306,7 +306,9 @@ def test_monthly_dates_are_drawn_on_their_day(rng, library, frequency, step):
 
 @pytest.mark.parametrize("mark", ["9999-12-31", "9999-12-31T23:59:59", "0001-01-01"])
 def test_a_date_that_marks_an_open_end_is_drawn_as_it_is(rng, mark):
-    days = np.datetime64("2020-01-01", "s") + 86_400 * rng.integers(800, size=300)
+    days = np.datetime64("2020-01-01", "s") + rng.integers(800, size=300).astype(
+        "m8[D]"
+    )
     days[:90] = mark
     model = DDMDensity(random_state=0).fit(pd.DataFrame({"end": days}))
     drawn = model.sample(1000, random_state=0)["end"].to_numpy()

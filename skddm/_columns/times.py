@@ -39,7 +39,9 @@ def _months(times: Array, unit: str) -> Array:
     """Count months from the epoch, with each month's seconds as its fractions."""
     moved = times.astype("M8[s]") + np.timedelta64(_MONTH_LEADS[unit], "D")
     month = moved.astype("M8[M]")
-    start, end = (edge.astype("M8[s]") for edge in (month, month + 1))
+    start, end = (
+        edge.astype("M8[s]") for edge in (month, month + np.timedelta64(1, "M"))
+    )
     return month.astype(np.int64) + (moved - start) / (end - start)
 
 

@@ -126,7 +126,7 @@ def test_declared_types_replace_inference(rng):
 
 @pytest.mark.parametrize("step", [7, np.timedelta64(1, "W"), timedelta(hours=168)])
 def test_a_step_of_dates_may_be_a_duration(step):
-    days = (np.datetime64("2024-01-01") + np.arange(40)).tolist()
+    days = (np.datetime64("2024-01-01") + np.arange(40).astype("m8[D]")).tolist()
     assert ties(days, column_types={"step": step})[1] == np.timedelta64(7, "D")
 
 
