@@ -640,6 +640,14 @@ def test_frames_with_gaps_and_categories(library, labelled, rng):
     assert adjusted_rand_score(labels, rows["kind"].to_list()) > 0.8
 
 
+def test_weak_flags_cluster_about_as_well_as_their_true_rates_allow(rng):
+    y, rates = rng.integers(3, size=600), rng.choice([0.2, 0.8], (3, 14))
+    X = (rng.random((600, 14)) < rates[y]).astype(float)
+    bayes = (X @ np.log(rates.T) + (1 - X) @ np.log1p(-rates.T)).argmax(1)
+    found = adjusted_rand_score(y, quick(n_components=3).fit_predict(X))
+    assert found > adjusted_rand_score(y, bayes) - 0.08
+
+
 def test_categories_alone_are_clustered(rng):
     y = rng.integers(2, size=300)
     cells = np.where(

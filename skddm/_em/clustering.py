@@ -18,16 +18,24 @@ _POCKET = 0.15
 
 
 def guess_clusters(
-    views: Views, weights: np.ndarray, n_clusters: int, random: np.random.Generator
+    views: Views,
+    grain: float,
+    weights: np.ndarray,
+    n_clusters: int,
+    random: np.random.Generator,
 ) -> np.ndarray:
-    """Return each row's probability of each cluster. Weights have a mean of 1."""
-    points = views.standard
+    """Return each row's probability of each cluster. Weights have a mean of 1.
+
+    No cluster is narrower than the variance ``grain``, or the likeliest would be those
+    in which one category is constant.
+    """
+    points, family = views.standard, _FAMILY._replace(ridge=_FAMILY.ridge + grain)
     cut = Cut(points, n_clusters, random)
     local = Graph.of(locally_whitened(points), 10).embed(n_clusters, random)
     guesses = [cut.parts, *(k_means(x, n_clusters, random) for x in (local, *views))]
     scores = max(
         (
-            _FAMILY.rounds(points, guess, [_ROUNDS], weights=weights)[0]
+            family.rounds(points, guess, [_ROUNDS], weights=weights)[0]
             for guess in guesses
         ),
         key=lambda scores: weights @ logsumexp(scores, axis=1),

@@ -41,14 +41,29 @@ class Views(NamedTuple):
 
 def make_views(values: np.ndarray, n_categories: np.ndarray) -> Views:
     """Turn values with categories and gaps into complete coordinates."""
-    coded = coded_columns(values, n_categories)
-    numbers = values[:, ~coded & ~np.isnan(values).all(axis=0)]
-    codes = [_indicators(column) for column in values.T[coded]]
-    faint = [_played_down(np.hstack(codes))] if numbers.size and codes else codes
+    numbers, codes, faint = _parts(values, n_categories)
     return Views(
         _complete(np.hstack([_standardise(_clipped(numbers)), *faint])),
         _complete(np.hstack([_standardise(_normal_scores(numbers)), *codes])),
     )
+
+
+def graininess(values: np.ndarray, n_categories: np.ndarray) -> float:
+    """Return the variance of categories in the standard view, per dimension."""
+    numbers, _, faint = _parts(values, n_categories)
+    variances = [v for marks in faint for v in np.nanvar(marks, axis=0)]
+    return float(sum(variances) / max(len(variances) + numbers.shape[1], 1))
+
+
+def _parts(
+    values: np.ndarray, n_categories: np.ndarray
+) -> tuple[np.ndarray, list[np.ndarray], list[np.ndarray]]:
+    """Return the numbers, the indicators of categories, and those played down."""
+    coded = coded_columns(values, n_categories)
+    numbers = values[:, ~coded & ~np.isnan(values).all(axis=0)]
+    codes = [_indicators(column) for column in values.T[coded]]
+    faint = [_played_down(np.hstack(codes))] if numbers.size and codes else codes
+    return numbers, codes, faint
 
 
 def coded_columns(values: np.ndarray, n_categories: np.ndarray) -> np.ndarray:
