@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,7 +11,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from ._engine import defaults
-from ._engine.checks import WEIGHT, Range
+from ._engine.checks import Range
 from ._engine.held_out import HeldOut, draw_held_out
 from ._engine.history import History, mean_history
 from ._engine.joint import ConditionalDDM, log_posterior
@@ -25,12 +26,20 @@ from ._engine.model import TableModel
 from ._engine.orders import Orders, Starts, count_orders, start_orders
 from ._engine.ownership import Ownership
 from ._engine.problem import Problem
-from ._engine.temperature import Calibration, held_out_calibration, training_temperature
+from ._engine.shortlist import Draft, Shortlist
+from ._engine.temperature import (
+    Calibration,
+    Panel,
+    calibrated_panel,
+    training_temperature,
+)
 
 # The logarithm of a probability that is still a normal float64.
 _LOG_FLOOR = -700.0
 # The most cells for which a table gets 4, 3 and 2 column orders.
 _ORDER_CELLS = (50_000, 80_000, 500_000)
+# Beyond this many columns, the foreign-class term needs as many rows as columns.
+_WIDE = 128
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -50,18 +59,20 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         Probabilities of the classes, in the order of `classes_`; a dict or a pandas
         Series gives them by label. None stands for `class_prior_`. Training does not
         use them, so ``set_params(priors=...)`` acts at once, without a new fit.
-    foreign_weight : float, default=1.5
+    foreign_weight : float or "auto", default="auto"
         Weight of the foreign-class term: the cross-entropy of Bayes' rule, which
         lowers a class's density on the rows of other classes. It is added to the
         negative log likelihood for each column. At 0 training is pure likelihood,
         which suits samples better than labels. Otherwise ``learning_rate`` is
         scaled down below 10,000 rows, to as little as a quarter, and a member
         keeps its latest round that is not clearly worse than its best, unless a
-        table has at most 1.5 rows a column.
+        table has at most 1.5 rows a column. ``"auto"`` is 1.5, but 0 on a table of
+        over 128 columns that has fewer rows than columns.
     temperature : float or "auto", default="auto"
         Divides the log densities in `predict_proba`; 1 is plain Bayes' rule.
         ``"auto"`` fits it, `evidence_scale_` and `rare_boost_` to the log loss of
-        held-out rows. Only then are cells that contradict their row set aside.
+        held-out rows. Only then are cells that are far out or contradict their row
+        set aside, and a `shortlist_` of columns sought.
     n_orders : int or "auto", default="auto"
         Column orders, each with ``n_members`` networks of its own. More give better
         probabilities, and the time to fit and to predict grows in step. ``"auto"``
@@ -85,6 +96,11 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
     rare_boost_ : float
         How far the evidence is shifted towards classes that were rare in training,
         from 0 to 1. It is 0 if ``temperature`` is a number.
+    shortlist_ : ndarray of int
+        Positions of the few columns that tell the classes apart, if a model of those
+        alone does better than that of all. Otherwise it is empty.
+    shortlist_weight_ : float
+        That model's share of the evidence in `predict_proba`; 0 without one.
     n_held_out_ : ndarray of shape (n_classes,)
         The rows of each class that `predict_ownership` ranks against.
     n_orders_ : int
@@ -118,14 +134,14 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
     """
 
     priors: Any = None
-    foreign_weight: float = 1.5
+    foreign_weight: float | str = "auto"
     temperature: float | str = "auto"
     n_orders: int | str = "auto"
     mask_fraction: float = 0.75
 
     _ranges: ClassVar[dict[str, Range]] = {
         **ConditionalDDM._ranges,
-        "foreign_weight": WEIGHT,
+        "foreign_weight": Range(Real, 0, options=("auto",)),
     }
 
     def fit(
@@ -167,12 +183,11 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
                 self, X, sample_weight, X_val=X_val, strata=labels, previous=previous
             )
             self._label(problem, labels[problem.kept], extra)
-            schedule = self._schedule(problem.shape)
             orders, history = self._learn(
                 problem,
                 previous,
                 lambda fold, model, share: fold.train(
-                    model, time_share=0.9 * share, **schedule
+                    model, time_share=0.9 * share, **self._schedule(fold.shape)
                 ),
             )
             self._keep_orders(problem, orders, history, self.temperature != "auto")
@@ -258,15 +273,26 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
             totals = totals + seen * self.class_prior_
         self.class_prior_: np.ndarray = totals / totals.sum()
         problem.data = data._replace(labels=np.r_[labels, extra])
-        if self.foreign_weight:
+        self._add_foreign_term(problem)
+
+    def _foreign_weight(self, shape: defaults.Shape) -> float:
+        if self.foreign_weight != "auto":
+            return float(self.foreign_weight)
+        # There the term learns to spot a row's share in its class's Gaussians. Held-out
+        # rows have one too, so they would vouch for what fails on new rows.
+        most = max(_WIDE, self._rows_seen() + shape.n_rows)
+        return 0.0 if shape.n_columns > most and self.image_shape is None else 1.5
+
+    def _add_foreign_term(self, problem: Problem) -> None:
+        if weight := self._foreign_weight(problem.shape):
             problem.data = problem.data._replace(
-                foreign=np.full(len(data.weights), float(self.foreign_weight)),
+                foreign=np.full(len(problem.data.weights), weight),
                 temperature=training_temperature(problem.shape.n_columns),
             )
 
     def _schedule(self, shape: defaults.Shape) -> dict[str, Any]:
         """Return how training differs from a density's."""
-        if not self.foreign_weight:
+        if not self._foreign_weight(shape):
             return {}
         usual = defaults.plan(self, shape, 1.0, None, 0)
         # At the full rate, the term memorises a small table in a few rounds.
@@ -302,8 +328,10 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         """
         self._find_screens(problem)
         starts, models, histories, held = self._starts(problem, previous), [], [], []
+        draft = self._draft([fold for fold, _ in starts], first=previous is None)
+        n_runs = len(starts) + (len(draft.starts) if draft else 0)
         for number, (fold, start) in enumerate(starts, 1):
-            model, history = train(fold, start, number / len(starts))
+            model, history = train(fold, start, number / n_runs)
             models.append(model)
             histories.append(history)
             n_members = model.bijection.n_members
@@ -312,18 +340,42 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
             held[0] = held[0].followed_by(older)
         self._ownership = Ownership.of(models[0], held[0], problem.random).to_state()
         self.n_held_out_ = np.bincount(held[0].labels, minlength=len(self.classes_))
-        if self.temperature == "auto":
-            guess, unseen = problem.data.temperature, len(problem.source.extra) > 0
-            n_rows = self._rows_seen() + problem.shape.n_rows
-            screened = partial(self._screened, models[0])
-            held = [rows._replace(values=screened(rows.values)) for rows in held]
-            calibration = held_out_calibration(
-                models, held, self.class_prior_, guess, unseen, n_rows
-            )
-        else:
-            calibration = Calibration(float(self.temperature))
-        self.temperature_, self.evidence_scale_, self.rare_boost_ = calibration
+        if self.temperature != "auto":
+            self._keep_rule(Calibration(float(self.temperature)), None)
+            return Orders(models), mean_history(histories)
+        screened = partial(self._screened, models[0])
+        held = [rows._replace(values=screened(rows.values)) for rows in held]
+        panel, shortlist = self._panel(problem, models, held), None
+        if draft:
+            narrow = []
+            for number, (fold, start) in enumerate(draft.starts, len(starts) + 1):
+                self._add_foreign_term(fold)
+                narrow.append(train(fold, start, number / n_runs)[0])
+            rival = self._panel(fold, narrow, draft.narrowed(held))
+            shortlist = draft.weighed(rival, panel, self.class_prior_)
+        self._keep_rule(panel.calibration, shortlist)
         return Orders(models), mean_history(histories)
+
+    def _draft(self, folds: list[Problem], first: bool) -> Draft | None:
+        """Seek a shortlist in a first fit; a later one only continues it."""
+        if self.temperature != "auto":
+            return None
+        if first:
+            return Draft.seek(folds, len(self.classes_))
+        return Draft.resume(folds, self._shortlist) if self._shortlist else None
+
+    def _panel(
+        self, problem: Problem, models: list[TableModel], held: list[HeldOut]
+    ) -> Panel:
+        guess, unseen = problem.data.temperature, len(problem.source.extra) > 0
+        n_rows = self._rows_seen() + problem.shape.n_rows
+        return calibrated_panel(models, held, self.class_prior_, guess, unseen, n_rows)
+
+    def _keep_rule(self, calibration: Calibration, shortlist: Shortlist | None) -> None:
+        self.temperature_, self.evidence_scale_, self.rare_boost_ = calibration
+        self._shortlist: Shortlist | None = shortlist
+        self.shortlist_ = shortlist.relevance.columns if shortlist else np.zeros(0, int)
+        self.shortlist_weight_ = shortlist.weight if shortlist else 0.0
 
     def _priors(self) -> np.ndarray:
         if self.priors is None:
@@ -353,9 +405,17 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         """
         return self._log_joint(X)
 
-    def _evidence(self, scores: np.ndarray, values: np.ndarray) -> np.ndarray:
+    def _evidence(
+        self, scores: np.ndarray, values: np.ndarray, dtype: Any
+    ) -> np.ndarray:
         rule = Calibration(self.temperature_, self.evidence_scale_, self.rare_boost_)
-        return rule.evidence(scores, values, self.class_prior_)
+        evidence = rule.evidence(scores, values, self.class_prior_)
+        if self._shortlist is None:
+            return evidence
+        own = self._shortlist.evidence(values, dtype, self.class_prior_)
+        # A row outside the declared bounds belongs to no class, whichever cell it is.
+        inside = scores.max(axis=(1, 2))[:, None] > -np.inf
+        return evidence + self._shortlist.weight * inside * (own - evidence)
 
     def _calibrated(self, X: Any) -> np.ndarray:
         return log_posterior(self._map_trusted(self._evidence, X), self._log_priors())
@@ -507,3 +567,14 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         shares[label_codes(self.classes_, np.array([label]), "y")] = 1
         self._check_trained(shares, "y")
         return shares
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        if state.get("_shortlist"):
+            state["_shortlist"] = state["_shortlist"].to_state()
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if saved := state.get("_shortlist"):
+            self._shortlist = Shortlist.from_state(saved)

@@ -288,7 +288,7 @@ class DDMMixture(DensityMixin, ConditionalDDM):
         return self.weights_
 
     def _log_probabilities(self, X: Any) -> np.ndarray:
-        scores = self._map_trusted(lambda by_order, _: log_mean(by_order), X)
+        scores = self._map_trusted(lambda by_order, *_: log_mean(by_order), X)
         beliefs = Beliefs.of(scores, self.weights_, self._owners)
         return beliefs.softened(self.temperature_)
 

@@ -211,6 +211,10 @@ class Encoding:
         reserved = cells.offset < layout.offset + layout.log_reserved / 2
         return cells.stray | (reserved & ~self.on_atom(values) & ~np.isnan(values))
 
+    def only(self, columns: Array) -> "Encoding":
+        """Return the encoding of the values of some columns."""
+        return Encoding(self._layout.select(columns), self.support[columns])
+
     def without_units(self) -> "Encoding":
         """Return the encoding whose densities are per scale of each column."""
         offset = self._layout.offset + np.log(self._layout.scale)

@@ -56,9 +56,9 @@ class Layout:
     margin_width: Array
     margin_extra: Array
 
-    def select(self, columns: slice) -> "Layout":
-        """Return a view of some columns."""
-        if columns == slice(None):
+    def select(self, columns: slice | Array) -> "Layout":
+        """Return the layout of some columns."""
+        if isinstance(columns, slice) and columns == slice(None):
             return self
         return Layout(*[array[..., columns] for array in vars(self).values()])
 

@@ -253,6 +253,10 @@ class Schema:
             dtypes = [table.dtype]
         return all(dtype.kind == "f" and dtype.itemsize <= 4 for dtype in dtypes)
 
+    def only(self, columns: Array) -> "Schema":
+        """Return a schema that describes the values of some columns, but no table."""
+        return Schema([self.fields[k] for k in columns], "array", "float64")
+
     def to_state(self) -> dict[str, Any]:
         """Return the schema as plain Python values."""
         fields = [asdict(field) for field in self.fields]

@@ -59,8 +59,8 @@ def _refined(
 ) -> Tensor:
     """Correct the first heads, by too little for validation to see."""
     heads = heads.to(model.device, torch.float32)
-    tied = np.flatnonzero(model.axes.tied[model.axes.n_categories == 0])
-    if len(tied):
+    tied = np.flatnonzero(model.axes.tied[model.axes.n_categories == 0]).tolist()
+    if tied:
         step = 1 + rows.size * len(tied) // 20_000
         cells, weights = _left_out(model, rows, memberships, step)
         cells = Targets._make(None if t is None else t[tied] for t in cells)

@@ -23,6 +23,7 @@ class ConditionalDDM(BaseDDM):
     """Everything derives from the log density of each row in each class."""
 
     _orders: Orders
+    _plain: bool
     _fences: dict[str, np.ndarray] | None
     _relations: dict[str, np.ndarray] | None
     _misfits: dict[str, Any] | None
@@ -60,15 +61,15 @@ class ConditionalDDM(BaseDDM):
         return fences.screened(model, values)
 
     def _map_trusted(
-        self, function: Callable[[np.ndarray, np.ndarray], np.ndarray], X: Any
+        self, function: Callable[[np.ndarray, np.ndarray, Any], np.ndarray], X: Any
     ) -> np.ndarray:
-        """Run ``function(scores, values)`` on the cells that may decide a class.
+        """Run ``function(scores, values, dtype)`` on the cells that may decide a class.
 
         The scores are those of `Orders.scores`, and the other cells are NaN.
         """
 
         def run(model: TableModel, values: np.ndarray, dtype: Any) -> np.ndarray:
-            values = self._screened(model, values)
+            values = values if self._plain else self._screened(model, values)
             scores = self._orders.scores(cells := model.encoding.encode(values), dtype)
             if self._misfits is not None:
                 misfits = Misfits(**self._misfits)
@@ -77,14 +78,15 @@ class ConditionalDDM(BaseDDM):
                     values = np.where(marks, np.nan, values)
                     cells = model.encoding.encode(values[rows])
                     scores[rows] = self._orders.scores(cells, dtype)
-            return function(scores, values)
+            return function(scores, values, dtype)
 
         return self._map(run, X)
 
     def _keep_orders(
         self, problem: Problem, orders: Orders, history: History, plain: bool = False
     ) -> None:
-        """Keep trained orders. A ``plain`` Bayes' rule will seek no misfits."""
+        """Keep trained orders. A ``plain`` Bayes' rule takes every cell as it is."""
+        self._plain = plain
         self._orders, self.n_orders_ = orders, len(orders.models)
         misfits = None if plain else Misfits.of(problem, orders.models[0])
         if misfits is not None and (older := vars(self).get("_misfits")):

@@ -97,6 +97,26 @@ class Problem:
         other.data = self.data._replace(folds=other.data.folds, own=other.data.own)
         return other
 
+    def only(self, columns: np.ndarray) -> Self:
+        """Return the problem of some columns, under the same folds."""
+        other, source = copy.copy(self), self.source
+        values = np.vstack([chunk[:, columns] for chunk in self.all_values()])
+        other.source = replace(
+            source,
+            schema=source.schema.only(columns),
+            encoding=source.encoding.only(columns),
+            table=values,
+            rows=None,
+            cache=values,
+            extra=source.extra[:, columns],
+        )
+        other.shape = self.shape._replace(n_columns=len(columns))
+        other.random = copy.deepcopy(self.random)
+        other.settings = self.settings | defaults.settings(self.parameters, other.shape)
+        other.settings["n_members"] = self.settings["n_members"]
+        other.data = self.data._replace(read=other.source)
+        return other
+
     def _split(self, weights: np.ndarray, strata: np.ndarray | None) -> None:
         source, (n_rows, n_columns) = self.source, self.shape
         random = np.random.default_rng(self.settings["fold_seed"])
@@ -180,6 +200,11 @@ class Problem:
     def by_columns(self) -> bool:
         """Whether the model takes a table's columns in turn, and can do without any."""
         return bool(self.settings["bijection"] == "autoregressive")
+
+    @property
+    def validates(self) -> bool:
+        """Whether any row is held out."""
+        return bool((self.data.folds != TRAIN).any())
 
     def deadline(self, share: float = 1.0) -> float | None:
         """Return when a share of ``max_time`` will have passed."""

@@ -58,14 +58,37 @@ class Calibration(NamedTuple):
         return evidence
 
 
-def held_out_calibration(
+class Panel(NamedTuple):
+    """Calibrated models, each with the rows that it held out.
+
+    The folds of several models may hold the same row, of ``n_distinct`` in all.
+    """
+
+    models: Sequence[TableModel]
+    held: Sequence[HeldOut]
+    calibration: Calibration
+    n_distinct: int
+
+    def held_out_evidence(
+        self, count: int, shares: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Judge the first models' rows, each by its member; return their labels too."""
+        held = _judged(self.held[:count], shares)
+        pairs = zip(held, self.models, strict=False)
+        scores = np.concatenate([rows.class_scores(model)[0] for rows, model in pairs])
+        rows = _joined(held)
+        evidence = self.calibration.evidence(scores[:, None], rows.values, shares)
+        return evidence, rows.labels
+
+
+def calibrated_panel(
     models: Sequence[TableModel],
     held: Sequence[HeldOut],
     priors: np.ndarray,
     guess: float,
     unseen: bool,
     n_rows: int,
-) -> Calibration:
+) -> Panel:
     """Calibrate all models together, on each one's folds; ``unseen`` rows trained none.
 
     A fold is new only to its own member, which errs more than the average does,
@@ -75,27 +98,35 @@ def held_out_calibration(
     A fold also helped to choose its class's variances and its member's last round,
     so the temperature rises where ``n_rows`` is only a few for each class.
     """
-    most = max(_LEAST_ROWS, _SCORES // len(priors)) // len(models)
-    alone, together, taken = [], [], []
-    for number, rows in enumerate(held):
-        rows = rows.take(np.flatnonzero(priors[rows.labels] > 0)[:most])
+    alone, together, taken = [], [], _judged(held, priors)
+    for number, rows in enumerate(taken):
         by_member, by_all = np.stack([rows.class_scores(m) for m in models], axis=2)
         alone.append(by_member[:, [number]])
         together.append(by_all)
-        taken.append(rows)
-    rows = HeldOut(*map(np.concatenate, zip(*taken, strict=True)))
-    scores = np.concatenate(together)
+    rows, scores = _joined(taken), np.concatenate(together)
     found = fit_calibration(scores, rows.labels, priors, guess)
     if not len(rows.labels):
-        return found
+        return Panel(models, held, found, 0)
     if unseen:
-        return _boosted(found, scores, rows, priors, len(scores))
-    scores = np.concatenate(alone)
-    cautious = fit_calibration(scores, rows.labels, priors, guess)
-    pairs = zip(cautious[:2], found[:2], strict=True)
-    temperature, scale = (a * (b / a) ** _SHARE_OF_ALL for a, b in pairs)
-    temperature *= 1 + _FEW_ROWS * int(np.count_nonzero(priors)) / n_rows
-    return _boosted(Calibration(temperature, scale), scores, rows, priors, n_rows)
+        n_rows = len(scores)
+    else:
+        scores = np.concatenate(alone)
+        cautious = fit_calibration(scores, rows.labels, priors, guess)
+        pairs = zip(cautious[:2], found[:2], strict=True)
+        temperature, scale = (a * (b / a) ** _SHARE_OF_ALL for a, b in pairs)
+        temperature *= 1 + _FEW_ROWS * int(np.count_nonzero(priors)) / n_rows
+        found = Calibration(temperature, scale)
+    return Panel(models, held, _boosted(found, scores, rows, priors, n_rows), n_rows)
+
+
+def _judged(held: Sequence[HeldOut], priors: np.ndarray) -> list[HeldOut]:
+    """Keep a bounded number of rows, of the classes that were trained."""
+    most = max(_LEAST_ROWS, _SCORES // len(priors)) // len(held)
+    return [rows.take(np.flatnonzero(priors[rows.labels] > 0)[:most]) for rows in held]
+
+
+def _joined(held: Sequence[HeldOut]) -> HeldOut:
+    return HeldOut(*map(np.concatenate, zip(*held, strict=True)))
 
 
 def _boosted(
@@ -105,16 +136,14 @@ def _boosted(
     priors: np.ndarray,
     n_distinct: int,
 ) -> Calibration:
-    """Fit the boost. The folds of several orders may hold the same row."""
-    weights = _weights(rows.labels, priors)
-    weights *= min(1, n_distinct / weights.sum())
+    weights = row_weights(rows.labels, priors, n_distinct)
     plain, full = (
         calibration._replace(boost=boost).evidence(scores, rows.values, priors)
         for boost in (0, 1)
     )
 
     def loss(boost: float) -> float:
-        misses = _log_loss(plain + boost * (full - plain), rows.labels, priors)
+        misses = log_losses(plain + boost * (full - plain), rows.labels, priors)
         return (boost / _BOOST_DEVIATION) ** 2 / 2 + weights @ misses
 
     best = minimize_scalar(loss, bounds=(0, 1))
@@ -137,26 +166,29 @@ def fit_calibration(
 
     if not len(labels):
         return calibration(np.zeros(2))
-    weights, trained = _weights(labels, priors), priors > 0
+    weights, trained = row_weights(labels, priors), priors > 0
     scores, labels = scores[..., trained], np.cumsum(trained)[labels] - 1
 
     def loss(shifts: np.ndarray) -> float:
-        misses = _log_loss(calibration(shifts).gaps(scores), labels, priors[trained])
+        misses = log_losses(calibration(shifts).gaps(scores), labels, priors[trained])
         return shifts @ shifts / 2 + weights @ misses
 
     best = minimize(loss, np.zeros(2), method="L-BFGS-B", bounds=[_LOG_RANGE] * 2)
     return calibration(best.x)
 
 
-def _weights(labels: np.ndarray, priors: np.ndarray) -> np.ndarray:
-    """Weigh each class by its prior, to a sum of the effective number of rows."""
+def row_weights(
+    labels: np.ndarray, priors: np.ndarray, most: float = np.inf
+) -> np.ndarray:
+    """Weigh each class by its prior, to a sum of the effective rows, or ``most``."""
     weights = priors[labels] / np.bincount(labels)[labels]
-    return weights * weights.sum() / (weights @ weights)
+    return weights * min(weights.sum() / (weights @ weights), most / weights.sum())
 
 
-def _log_loss(
+def log_losses(
     evidence: np.ndarray, labels: np.ndarray, priors: np.ndarray
 ) -> np.ndarray:
+    """Return each row's log loss, if its evidence is added to the log priors."""
     with np.errstate(divide="ignore"):
         logits = evidence + np.log(priors)
     return -log_softmax(logits, axis=1)[np.arange(len(labels)), labels]

@@ -60,6 +60,8 @@ def cases():
     totals[:6] += np.r_[0.1 * np.eye(3), 50 * np.eye(3)]
     screened = DDMClassifier(n_orders=1, **SMALL)
     yield "screened", screened, (totals, y, weights), classes
+    idle = np.c_[plain, np.random.default_rng(1).normal(size=(240, 10))]
+    yield "shortlist", DDMClassifier(n_orders=1, **SMALL), (idle, y), classes
     columns = {
         "month": [datetime.date(2020 + k % 3, 1 + k % 12, 1) for k in range(240)],
         "time": [NOON + datetime.timedelta(seconds=int(1e4 * v)) for v in x],
