@@ -71,7 +71,7 @@ def settle(
     return Reading(ties, centre, ties.scale(tally), seen, declared.bounds, (low, high))
 
 
-def same_bound(value: Array | float, bound: Array | float) -> Array:
+def same_bound(value: Array | float, bound: Array | float) -> Array | np.bool:
     """Tell whether a value is a bound, or the float32 copy of one."""
     return np.equal(value, bound) | np.equal(
         value, np.float32(bound).astype(np.float64)

@@ -24,7 +24,7 @@ def p_values(
         np.searchsorted(np.sort(reference[members == m]), column + TIE, side="right")
         for m, column in enumerate(scores.T)
     )
-    return np.add(1, below) / (1 + len(reference))
+    return (1 + np.asarray(below)) / (1 + len(reference))
 
 
 def by_pattern(
