@@ -648,6 +648,21 @@ def test_weak_flags_cluster_about_as_well_as_their_true_rates_allow(rng):
     assert found > adjusted_rand_score(y, bayes) - 0.08
 
 
+@pytest.mark.parametrize("n_levels", [2, 4])
+def test_an_idle_one_hot_category_does_not_decide_the_clusters(n_levels, rng):
+    y = rng.integers(3, size=400)
+    numbers = 5 * np.eye(3, 2)[y] + rng.normal(size=(400, 2))
+    X = np.c_[numbers, np.eye(n_levels)[rng.integers(n_levels, size=400)]]
+    assert adjusted_rand_score(y, quick(n_components=3).fit_predict(X)) > 0.9
+
+
+def test_idle_flags_leave_long_thin_clusters_whole(rng):
+    y, along = rng.integers(2, size=600), 3 * rng.normal(size=600)
+    across = along + 2.5 * y + 0.4 * rng.normal(size=600)
+    X = np.c_[along, across, rng.random((600, 3)) < 0.5]
+    assert adjusted_rand_score(y, quick(n_components=2).fit_predict(X)) > 0.9
+
+
 def test_categories_alone_are_clustered(rng):
     y = rng.integers(2, size=300)
     cells = np.where(

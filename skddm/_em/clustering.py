@@ -7,9 +7,12 @@ from sklearn.cluster import KMeans
 from .graph import Graph
 from .labels import one_hot
 from .student import Students
-from .views import Views, locally_whitened
+from .views import Views, coded_columns, graininess, locally_whitened, make_views
 
 _FAMILY, _ROUNDS = Students(freedom=10.0, ridge=0.002, pooling=1.0), 25
+# The ridge grows by the first multiple of the categories' variance. On a table of
+# categories alone, it replaces the second share of a cluster's own scatter.
+_WIDENING, _ROUNDING = 1.5, 0.8
 # The most that a clean cut severs, as a share of a cluster's links.
 _CLEAN_CUT = 0.004
 # Below this share of the mean size, a pocket of the graph may be near-copies or
@@ -19,18 +22,19 @@ _POCKET = 0.15
 
 def guess_clusters(
     views: Views,
-    grain: float,
+    values: np.ndarray,
+    n_categories: np.ndarray,
     weights: np.ndarray,
     n_clusters: int,
     random: np.random.Generator,
 ) -> np.ndarray:
-    """Return each row's probability of each cluster. Weights have a mean of 1.
-
-    No cluster is narrower than the variance ``grain``, or the likeliest would be those
-    in which one category is constant.
-    """
-    points, family = views.standard, _FAMILY._replace(ridge=_FAMILY.ridge + grain)
-    cut = Cut(points, n_clusters, random)
+    """Return each row's probability of each cluster. Weights have a mean of 1."""
+    points = gaps = views.standard
+    # Every category is a clean gap, so where there are numbers only theirs count.
+    if (numeric := ~coded_columns(values, n_categories)).any() and not numeric.all():
+        gaps = make_views(values[:, numeric], n_categories[numeric]).standard
+    cut = Cut(gaps, n_clusters, random)
+    family = _family(points, graininess(values, n_categories))
     local = Graph.of(locally_whitened(points), 10).embed(n_clusters, random)
     guesses = [cut.parts, *(k_means(x, n_clusters, random) for x in (local, *views))]
     scores = max(
@@ -41,6 +45,17 @@ def guess_clusters(
         key=lambda scores: weights @ logsumexp(scores, axis=1),
     )
     return cut.parts if cut.overrules(scores) else softmax(scores, axis=1)
+
+
+def _family(points: np.ndarray, grain: float) -> Students:
+    """Round the clusters, as far as categories make up the variance.
+
+    Otherwise the likeliest are those in which some category is constant.
+    """
+    share = min(grain / (points.var(axis=0).mean() or 1.0), 1.0)
+    return _FAMILY._replace(
+        ridge=_FAMILY.ridge + _WIDENING * grain, kept=1 - _ROUNDING * share
+    )
 
 
 class Cut:

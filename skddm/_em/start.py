@@ -14,7 +14,7 @@ from .labels import UNLABELLED, one_hot
 from .overlap import part_overlaps
 from .pieces import refine
 from .sample import MAX_LABELS, choose_rows
-from .views import MAX_DIMENSIONS, coded_columns, dequantised, graininess, make_views
+from .views import MAX_DIMENSIONS, coded_columns, dequantised, make_views
 
 _MAX_ROWS = 6000
 # The first guess takes memory in the square of the components.
@@ -66,8 +66,7 @@ def first_responsibilities(
     views = make_views(spread, kinds)
     shares, error = classes[rows], 0.0
     if free.all():
-        grain = graininess(spread, kinds)
-        shares = guess_clusters(views, grain, stakes, n_classes, random)
+        shares = guess_clusters(views, spread, kinds, stakes, n_classes, random)
     elif free.any():
         guess = guess_classes(views, codes[rows], n_classes, random)
         shares, doubt, error, _ = guess

@@ -20,11 +20,14 @@ class Students(NamedTuple):
         Added to every variance.
     pooling : float
         The rows for each dimension that the pooled scatter adds to a component's.
+    kept : float
+        The share of the scatter that the ridge is added to.
     """
 
     freedom: float
     ridge: float
     pooling: float
+    kept: float = 1.0
 
     def rounds(
         self,
@@ -83,4 +86,4 @@ class Students(NamedTuple):
         totals, prior = responsibilities.sum(axis=0), self.pooling * size
         pooled = scatters.sum(axis=0) / totals.sum()
         scales = (scatters + prior * pooled) / (totals + prior)[:, None, None]
-        return means, scales + self.ridge * np.eye(size)
+        return means, self.kept * scales + self.ridge * np.eye(size)

@@ -61,7 +61,7 @@ def _parts(
     """Return the numbers, the indicators of categories, and those played down."""
     coded = coded_columns(values, n_categories)
     numbers = values[:, ~coded & ~np.isnan(values).all(axis=0)]
-    codes = [_indicators(column) for column in values.T[coded]]
+    codes = _without_repeats([_indicators(column) for column in values.T[coded]])
     faint = [_played_down(np.hstack(codes))] if numbers.size and codes else codes
     return numbers, codes, faint
 
@@ -95,6 +95,20 @@ def dequantised(
         if np.nanstd((column - seen[0]) / step) < _COARSE:
             column += step * random.uniform(-0.5, 0.5, len(column))
     return values
+
+
+def _without_repeats(codes: list[np.ndarray]) -> list[np.ndarray]:
+    """Drop flags that earlier ones fix, such as the last of some one-hot columns.
+
+    The direction that they leave empty would make their levels the likeliest clusters.
+    """
+    flags = [k for k, marks in enumerate(codes) if marks.shape[1] == 2]
+    # Among few rows, chance fixes some.
+    if not flags or len(codes[0]) < 2 * len(flags):
+        return codes
+    columns = np.nan_to_num(np.column_stack([codes[k][:, 0] for k in flags]))
+    fixed = set(np.compress(abs(np.linalg.qr(columns, "r").diagonal()) < 1e-8, flags))
+    return [marks for k, marks in enumerate(codes) if k not in fixed]
 
 
 def _played_down(marks: np.ndarray) -> np.ndarray:
