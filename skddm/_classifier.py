@@ -25,12 +25,11 @@ from ._engine.labels import (
 from ._engine.model import TableModel
 from ._engine.orders import Orders, Starts, count_orders, start_orders
 from ._engine.ownership import Ownership
+from ._engine.panel import Panel, calibrated_panel
 from ._engine.problem import Problem
 from ._engine.shortlist import Draft, Shortlist
 from ._engine.temperature import (
     Calibration,
-    Panel,
-    calibrated_panel,
     training_temperature,
 )
 
@@ -38,8 +37,6 @@ from ._engine.temperature import (
 _LOG_FLOOR = -700.0
 # The most cells for which a table gets 4, 3 and 2 column orders.
 _ORDER_CELLS = (50_000, 80_000, 500_000)
-# Beyond this many columns, the foreign-class term needs as many rows as columns.
-_WIDE = 128
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -67,9 +64,10 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         scaled down below 10,000 rows, to as little as a quarter, and a member
         keeps its latest round that is not clearly worse than its best, unless a
         table has at most 1.5 rows a column. ``"auto"`` is 1.5, but 0 on a table of
-        over 128 columns that has fewer rows than columns.
+        over 128 columns with fewer distinct rows than columns.
     temperature : float or "auto", default="auto"
-        Divides the log densities in `predict_proba`; 1 is plain Bayes' rule.
+        Divides the log densities in `predict_proba`, from the next fit on; 1 is
+        plain Bayes' rule.
         ``"auto"`` fits it, `evidence_scale_` and `rare_boost_` to the log loss of
         held-out rows. Only then are cells that are far out or contradict their row
         set aside, and a `shortlist_` of columns sought.
@@ -98,7 +96,7 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         from 0 to 1. It is 0 if ``temperature`` is a number.
     shortlist_ : ndarray of int
         Positions of the few columns that tell the classes apart, if a model of those
-        alone does better than that of all. Otherwise it is empty.
+        alone earns a share of the evidence. Otherwise it is empty.
     shortlist_weight_ : float
         That model's share of the evidence in `predict_proba`; 0 without one.
     n_held_out_ : ndarray of shape (n_classes,)
@@ -187,7 +185,7 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
                 problem,
                 previous,
                 lambda fold, model, share: fold.train(
-                    model, time_share=0.9 * share, **self._schedule(fold.shape)
+                    model, time_share=0.9 * share, **self._schedule(fold)
                 ),
             )
             self._keep_orders(problem, orders, history, self.temperature != "auto")
@@ -273,27 +271,22 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
             totals = totals + seen * self.class_prior_
         self.class_prior_: np.ndarray = totals / totals.sum()
         problem.data = data._replace(labels=np.r_[labels, extra])
-        self._add_foreign_term(problem)
+        self._add_foreign_term(problem, seen)
 
-    def _foreign_weight(self, shape: defaults.Shape) -> float:
-        if self.foreign_weight != "auto":
-            return float(self.foreign_weight)
-        # There the term learns to spot a row's share in its class's Gaussians. Held-out
-        # rows have one too, so they would vouch for what fails on new rows.
-        most = max(_WIDE, self._rows_seen() + shape.n_rows)
-        return 0.0 if shape.n_columns > most and self.image_shape is None else 1.5
+    def _add_foreign_term(self, problem: Problem, seen: int) -> None:
+        shape = problem.shape._replace(n_rows=seen + problem.n_distinct)
+        images = self.image_shape is not None
+        weight = defaults.foreign_weight(self.foreign_weight, shape, images)
+        problem.data = problem.data._replace(
+            foreign=np.full(len(problem.data.weights), weight) if weight else None,
+            temperature=training_temperature(shape.n_columns),
+        )
 
-    def _add_foreign_term(self, problem: Problem) -> None:
-        if weight := self._foreign_weight(problem.shape):
-            problem.data = problem.data._replace(
-                foreign=np.full(len(problem.data.weights), weight),
-                temperature=training_temperature(problem.shape.n_columns),
-            )
-
-    def _schedule(self, shape: defaults.Shape) -> dict[str, Any]:
+    def _schedule(self, problem: Problem) -> dict[str, Any]:
         """Return how training differs from a density's."""
-        if not self._foreign_weight(shape):
+        if problem.data.foreign is None:
             return {}
+        shape = problem.shape
         usual = defaults.plan(self, shape, 1.0, None, 0)
         # At the full rate, the term memorises a small table in a few rounds.
         pace = float(np.clip((shape.n_rows / 10_000) ** 0.5, 0.25, 1))
@@ -330,8 +323,9 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         starts, models, histories, held = self._starts(problem, previous), [], [], []
         draft = self._draft([fold for fold, _ in starts], first=previous is None)
         n_runs = len(starts) + (len(draft.starts) if draft else 0)
-        for number, (fold, start) in enumerate(starts, 1):
-            model, history = train(fold, start, number / n_runs)
+        shares = (number / n_runs for number in range(1, n_runs + 1))
+        for fold, start in starts:
+            model, history = train(fold, start, next(shares))
             models.append(model)
             histories.append(history)
             n_members = model.bijection.n_members
@@ -340,20 +334,16 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
             held[0] = held[0].followed_by(older)
         self._ownership = Ownership.of(models[0], held[0], problem.random).to_state()
         self.n_held_out_ = np.bincount(held[0].labels, minlength=len(self.classes_))
-        if self.temperature != "auto":
+        if self.temperature == "auto":
+            screened = partial(self._screened, models[0])
+            held = [rows._replace(values=screened(rows.values)) for rows in held]
+            panel = self._panel(problem, models, held)
+            shortlist = draft and self._try(
+                draft, panel, lambda fold, start: train(fold, start, next(shares))[0]
+            )
+            self._keep_rule(panel.calibration, shortlist)
+        else:
             self._keep_rule(Calibration(float(self.temperature)), None)
-            return Orders(models), mean_history(histories)
-        screened = partial(self._screened, models[0])
-        held = [rows._replace(values=screened(rows.values)) for rows in held]
-        panel, shortlist = self._panel(problem, models, held), None
-        if draft:
-            narrow = []
-            for number, (fold, start) in enumerate(draft.starts, len(starts) + 1):
-                self._add_foreign_term(fold)
-                narrow.append(train(fold, start, number / n_runs)[0])
-            rival = self._panel(fold, narrow, draft.narrowed(held))
-            shortlist = draft.weighed(rival, panel, self.class_prior_)
-        self._keep_rule(panel.calibration, shortlist)
         return Orders(models), mean_history(histories)
 
     def _draft(self, folds: list[Problem], first: bool) -> Draft | None:
@@ -363,6 +353,19 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         if first:
             return Draft.seek(folds, len(self.classes_))
         return Draft.resume(folds, self._shortlist) if self._shortlist else None
+
+    def _try(
+        self,
+        draft: Draft,
+        whole: Panel,
+        train: Callable[[Problem, TableModel], TableModel],
+    ) -> Shortlist | None:
+        """Train, calibrate and weigh a shortlist."""
+        for fold, _ in draft.starts:
+            self._add_foreign_term(fold, self._rows_seen())
+        models = [train(fold, start) for fold, start in draft.starts]
+        panel = self._panel(draft.starts[0][0], models, draft.narrowed(whole.held))
+        return draft.weighed(panel, whole, self.class_prior_)
 
     def _panel(
         self, problem: Problem, models: list[TableModel], held: list[HeldOut]

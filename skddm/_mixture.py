@@ -3,7 +3,6 @@
 import copy
 import math
 import time
-import warnings
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, ClassVar, Self
@@ -21,6 +20,7 @@ from ._em.confidence import Beliefs
 from ._em.labels import UNLABELLED, codes_in, one_hot, read_labels
 from ._em.rounds import EM, Run, Settings
 from ._engine.checks import COUNT, WEIGHT, Range, weighted_mean
+from ._engine.history import warn
 from ._engine.joint import ConditionalDDM
 from ._engine.model import TableModel
 from ._engine.orders import count_orders, log_mean
@@ -282,7 +282,7 @@ class DDMMixture(DensityMixin, ConditionalDDM):
             )
         else:
             return
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        warn(message, ConvergenceWarning)
 
     def _priors(self) -> np.ndarray:
         return self.weights_

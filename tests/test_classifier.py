@@ -15,7 +15,7 @@ from scipy.integrate import trapezoid
 from scipy.special import expit, logsumexp, softmax
 from scipy.stats import kstest, multivariate_normal
 from sklearn.base import clone
-from sklearn.exceptions import NotFittedError
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.metrics import log_loss
 from sklearn.utils.estimator_checks import (
     check_dataframe_column_names_consistency,
@@ -685,3 +685,9 @@ def test_a_class_with_fewer_rows_than_nearly_collinear_columns(noise, rng):
     model.fit(X[:200], np.arange(200) < 6)
     X[::2, 1] = np.nan
     assert model.predict_proba(X[200:])[:, 1].mean() < 0.15
+
+
+def test_a_warning_names_the_line_that_called_fit(rng):
+    with pytest.warns(ConvergenceWarning, match="max_iter") as caught:
+        DDMClassifier(max_iter=1, n_orders=1).fit(rng.normal(size=(60, 2)), [0, 1] * 30)
+    assert caught[0].filename == __file__

@@ -42,5 +42,6 @@ def test_the_present_format_has_every_estimator_and_bijection():
     inner += [m for e in models if hasattr(e, "_orders") for m in e._orders.models]
     assert {type(m.bijection) for m in inner} == set(BIJECTIONS.values())
     assert len({type(model) for model in models}) == 5
-    for part in "_blend", "_inpainting", "_fences", "_relations", "_misfits":
+    parts = "_blend", "_inpainting", "_fences", "_relations", "_misfits", "_shortlist"
+    for part in parts:
         assert any(vars(model).get(part) for model in models)

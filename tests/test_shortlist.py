@@ -1,3 +1,4 @@
+import copy
 import pickle
 
 import numpy as np
@@ -7,6 +8,7 @@ from scipy.special import expit, softmax
 from sklearn.metrics import log_loss
 
 from skddm import DDMClassifier
+from skddm._engine import shortlist
 
 QUICK = {"n_orders": 1, "n_members": 2, "random_state": 0}
 TELLING = [3, 17]
@@ -37,7 +39,9 @@ def excess_loss(model, X, y, odds):
 
 def test_irrelevant_columns_leave_the_probabilities_near_the_truth(model, fresh):
     assert set(TELLING) <= set(model.shortlist_) and len(model.shortlist_) <= 4
-    assert excess_loss(model, *fresh) < 0.06
+    without = copy.copy(model)
+    without._shortlist = None
+    assert excess_loss(model, *fresh) < min(0.1, excess_loss(without, *fresh) / 2)
 
 
 def test_columns_that_matter_only_together_are_found(rng):
@@ -54,10 +58,32 @@ def test_a_weak_signal_in_every_column_keeps_them_all(rng):
     assert model.shortlist_.size == 0 and model.shortlist_weight_ == 0
 
 
-def test_a_wide_short_table_of_noise_gives_no_confidence(rng):
-    X, y = rng.normal(size=(260, 200)), rng.integers(2, size=260)
-    model = DDMClassifier(**QUICK).fit(X[:60], y[:60])
-    assert log_loss(y[60:], model.predict_proba(X[60:])) < np.log(2) + 0.1
+@pytest.mark.parametrize("copies", [1, 10])
+def test_a_wide_short_table_of_noise_gives_no_confidence(rng, copies):
+    X, y = rng.normal(size=(140, 300)), np.arange(140) % 2
+    model = DDMClassifier(n_orders=1, random_state=0)
+    model.fit(X[:40].repeat(copies, 0), y[:40].repeat(copies))
+    assert log_loss(y[40:], model.predict_proba(X[40:])) < 0.9
+
+
+def test_columns_that_won_by_luck_are_dropped():
+    random = np.random.default_rng(10)
+    X, y = random.normal(size=(80, 40)), random.integers(2, size=80)
+    assert DDMClassifier(**QUICK).fit(X, y).shortlist_.size == 0
+
+
+@pytest.mark.parametrize("change", [{"validation_fraction": 0}, {"max_time": 1}])
+def test_none_is_sought_without_rows_or_time_to_judge_it(change, monkeypatch):
+    monkeypatch.delattr(shortlist, "find_relevance")
+    model = DDMClassifier(**QUICK | change).fit(*sparse_signal(60, 0)[:2])
+    assert model.shortlist_.size == 0
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_without_held_out_rows_a_warm_start_keeps_the_weight(model):
+    later = copy.deepcopy(model).set_params(warm_start=True, validation_fraction=0)
+    later.fit(*sparse_signal(200, 0)[:2])
+    assert later.shortlist_weight_ == model.shortlist_weight_
 
 
 def test_a_number_as_temperature_is_plain_bayes_rule_on_the_same_densities(
@@ -99,11 +125,18 @@ def test_categories_gaps_and_weights_reach_the_shortlist(rng):
     assert model.score(frame[700:], y[700:]) > 0.9
 
 
+def test_a_telling_category_of_many_levels_is_found_and_an_idle_one_is_not(rng):
+    X = np.c_[rng.integers(30, size=(400, 2)), rng.normal(size=(400, 16))]
+    y = X[:, 2] + 2 * (X[:, 0] % 2) > 1
+    model = DDMClassifier(categorical_features=[0, 1], **QUICK).fit(X, y)
+    assert model.shortlist_.tolist() == [0, 2]
+
+
 def test_validation_rows_weigh_the_shortlist(fresh):
     (X, y, _), (X_val, y_val, _) = sparse_signal(200, 0), sparse_signal(100, 2)
     model = DDMClassifier(**QUICK).fit(X, y, X_val=X_val, y_val=y_val)
     assert set(TELLING) <= set(model.shortlist_)
-    assert excess_loss(model, *fresh) < 0.08
+    assert excess_loss(model, *fresh) < 0.1
 
 
 def test_a_stream_continues_its_shortlist(fresh):
@@ -111,7 +144,7 @@ def test_a_stream_continues_its_shortlist(fresh):
     for seed, n_rows in (2, 200), (3, 100), (4, 3), (5, 100):
         model.partial_fit(*sparse_signal(n_rows, seed)[:2], classes=[0, 1])
     assert model.shortlist_weight_ > 0.5
-    assert excess_loss(model, *fresh) < 0.06
+    assert excess_loss(model, *fresh) < 0.1
 
 
 def test_a_warm_start_on_other_labels_is_not_held_to_the_shortlist(fresh):

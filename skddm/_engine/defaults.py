@@ -52,6 +52,16 @@ def validation_fraction(parameters: SharedParameters, shape: Shape) -> float:
     )
 
 
+def foreign_weight(chosen: float | str, shape: Shape, images: bool) -> float:
+    """Return the weight of a classifier's foreign-class term, for distinct rows.
+
+    On a wide, short table the term learns to spot a row's share in its class's
+    Gaussians. Held-out rows have one too, so they vouch for what fails on new rows.
+    """
+    short = shape.n_columns > max(128, shape.n_rows) and not images
+    return float(_chosen(chosen, 0.0 if short else 1.5))
+
+
 def settings(parameters: SharedParameters, shape: Shape) -> dict[str, Any]:
     """Return the architecture, as a bijection saves it."""
     width = _by_rows(shape, (1000, 48), (5000, 64), (15_000, 96), (200_000, 192))

@@ -1,11 +1,19 @@
 """How training went."""
 
+import os
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Warn at the line that called into this package."""
+    package = f"{Path(__file__).parents[1]}{os.sep}"
+    warnings.warn(message, category, skip_file_prefixes=(package,))
 
 
 class History(NamedTuple):
@@ -19,18 +27,16 @@ class History(NamedTuple):
 
     def warn(self) -> None:
         if self.diverged:
-            warnings.warn(
+            warn(
                 "Training diverged, so the best model before that was kept. Lower "
                 "learning_rate.",
                 RuntimeWarning,
-                stacklevel=4,
             )
         elif self.cut_by_max_iter:
-            warnings.warn(
+            warn(
                 f"max_iter ended training after {len(self.training)} rounds, before "
                 "it had converged. Raise max_iter.",
                 ConvergenceWarning,
-                stacklevel=4,
             )
 
 

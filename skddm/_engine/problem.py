@@ -111,7 +111,9 @@ class Problem:
             extra=source.extra[:, columns],
         )
         other.shape = self.shape._replace(n_columns=len(columns))
-        other.random = copy.deepcopy(self.random)
+        # A stream of its own leaves the whole table's models as they would be.
+        seed = copy.deepcopy(self.random).integers(2**63)
+        other.random = np.random.default_rng([seed, self.settings["fold_seed"]])
         other.settings = self.settings | defaults.settings(self.parameters, other.shape)
         other.settings["n_members"] = self.settings["n_members"]
         other.data = self.data._replace(read=other.source)
@@ -200,6 +202,11 @@ class Problem:
     def by_columns(self) -> bool:
         """Whether the model takes a table's columns in turn, and can do without any."""
         return bool(self.settings["bijection"] == "autoregressive")
+
+    @property
+    def n_distinct(self) -> int:
+        """The number of rows, with copies counted once."""
+        return int(self.groups.max()) + 1
 
     @property
     def validates(self) -> bool:

@@ -19,6 +19,8 @@ _SURVIVORS = 1 / 3
 _LEAD = 1.1
 # A split tries this share of the columns, up to a number.
 _TRIED, _MOST_TRIED = 0.4, 100
+# Trees cannot sort more levels of a category than this by their codes.
+_FEW_LEVELS = 6
 # Luck that got a column chosen is worth this many nats, over the square of its lead.
 _LUCK = 6.0
 
@@ -48,7 +50,10 @@ def find_relevance(problem: Problem) -> Relevance:
     random = np.random.default_rng(problem.settings["fold_seed"])
     rows, data = _sample(problem, random), problem.data
     assert data.labels is not None
-    ranks = rankdata(problem.source.values(rows), axis=0, nan_policy="omit")
+    values, labels = problem.source.values(rows), data.labels[rows]
+    for k in np.flatnonzero(problem.source.schema.n_categories > _FEW_LEVELS):
+        values[:, k] = _by_class(values[:, k], labels, random)
+    ranks = rankdata(values, axis=0, nan_policy="omit")
     size = ranks.shape[1]
     decoys = [random.permutation(ranks) for _ in range(-(-_DECOYS // size))]
     table = np.hstack([ranks, *decoys], dtype=np.float32)
@@ -60,7 +65,7 @@ def find_relevance(problem: Problem) -> Relevance:
             min_samples_leaf=3,
             max_features=min(int(_TRIED * len(racing)), _MOST_TRIED),
             random_state=random.integers(2**31),
-        ).fit(table[:, racing], data.labels[rows], data.weights[rows])
+        ).fit(table[:, racing], labels, data.weights[rows])
         order = np.argsort(-(importances := forest.feature_importances_), kind="stable")
         racing, importances = racing[order], importances[order]
         places = np.flatnonzero(racing >= size)
@@ -70,8 +75,7 @@ def find_relevance(problem: Problem) -> Relevance:
     decoy = importances[places[0]]
     won = importances > _LEAD * decoy
     luck = _LUCK * np.square(decoy / importances[won]).sum()
-    flattery = 0.0 if len(problem.source.extra) else luck / (problem.groups.max() + 1)
-    return Relevance(np.sort(racing[won]), float(flattery))
+    return Relevance(np.sort(racing[won]), float(luck / problem.n_distinct))
 
 
 def _sample(problem: Problem, random: np.random.Generator) -> np.ndarray:
@@ -81,3 +85,20 @@ def _sample(problem: Problem, random: np.random.Generator) -> np.ndarray:
     size = np.clip(_CELLS // problem.shape.n_columns, _LEAST_ROWS, _ROWS)
     turns = places_in_class(problem.data.labels[rows])
     return rows[np.argsort(turns, kind="stable")[:size]]
+
+
+def _by_class(
+    codes: np.ndarray, labels: np.ndarray, random: np.random.Generator
+) -> np.ndarray:
+    """Place each level along the main way in which the levels' classes differ.
+
+    Each half of the rows is placed by the other, or any category would seem to tell.
+    """
+    levels = np.unique(codes, return_inverse=True)[1]
+    halves = random.integers(2, size=len(codes))
+    counts = np.zeros((2, levels.max() + 1, labels.max() + 1))
+    np.add.at(counts, (halves, levels, labels), 1)
+    sizes = counts.sum(2, keepdims=True)
+    excess = (counts - sizes * np.bincount(labels) / len(labels)) / (sizes + 2)
+    way = np.linalg.svd(excess.sum(0), full_matrices=False).Vh[0]
+    return (excess @ way)[1 - halves, levels]

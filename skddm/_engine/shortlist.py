@@ -14,11 +14,11 @@ from scipy.optimize import minimize_scalar
 from .held_out import HeldOut
 from .model import TableModel
 from .orders import Orders, Starts
+from .panel import Panel
 from .problem import Problem
 from .relevance import Relevance, find_relevance
 from .temperature import (
     Calibration,
-    Panel,
     log_losses,
     row_weights,
 )
@@ -74,12 +74,12 @@ class Shortlist(NamedTuple):
 class Draft(NamedTuple):
     """A shortlist before training. Each order shares the folds of one of the table's.
 
-    It is dropped if it gets under ``least_weight``.
+    ``older`` is the shortlist that it continues, if any.
     """
 
     relevance: Relevance
     starts: Starts
-    least_weight: float
+    older: Shortlist | None = None
 
     @classmethod
     def seek(cls, folds: Sequence[Problem], n_classes: int) -> Self | None:
@@ -97,16 +97,16 @@ class Draft(NamedTuple):
             settings = {"bijection": "reordered", "order": order}
             starts.append((fold, fold.start(fold.data.labels, n_classes, **settings)))
             order = order[::-1]
-        return cls(relevance, starts, _LEAST_WEIGHT)
+        return cls(relevance, starts)
 
     @classmethod
     def resume(cls, folds: Sequence[Problem], older: Shortlist) -> Self:
-        """Continue a shortlist. One small chunk is no reason to drop it."""
+        """Continue a shortlist."""
         starts = [
             (whole.only(older.relevance.columns), model.on(whole.source.device))
             for whole, model in zip(folds, older.orders.models, strict=False)
         ]
-        return cls(older.relevance, starts, 0.0)
+        return cls(older.relevance, starts, older)
 
     def narrowed(self, held: Sequence[HeldOut]) -> list[HeldOut]:
         """Return its share of the table's held-out rows."""
@@ -118,19 +118,28 @@ class Draft(NamedTuple):
     def weighed(
         self, panel: Panel, whole: Panel, shares: np.ndarray
     ) -> Shortlist | None:
-        """Find the trained panel's share in the blend of least held-out log loss."""
-        (ours, labels), (theirs, _) = (
+        """Give the trained panel its share beside the ``whole`` table's, or drop it.
+
+        A continued one is kept, since a small chunk may misjudge it.
+        """
+        (ours, rows), (theirs, _) = (
             each.held_out_evidence(len(self.starts), shares) for each in (panel, whole)
         )
-        weights = row_weights(labels, shares, whole.n_distinct)
+        weight = self.older.weight if self.older else 0.0
+        if len(rows.labels):
+            weights = row_weights(rows.labels, shares, whole.n_distinct)
+            # Rows of X_val or of a later chunk had no part in the race.
+            luck = self.relevance.flattery * (rows.own > 0)
 
-        def loss(weight: float) -> float:
-            misses = log_losses(theirs + weight * (ours - theirs), labels, shares)
-            hedge = _HEDGE * np.log(weight * (1 - weight))
-            return weights @ (misses + weight * self.relevance.flattery) - hedge
+            def loss(share: float) -> float:
+                misses = log_losses(
+                    theirs + share * (ours - theirs), rows.labels, shares
+                )
+                hedge = _HEDGE * np.log(share * (1 - share))
+                return weights @ (misses + share * luck) - hedge
 
-        weight = round(float(minimize_scalar(loss, bounds=(0, 1)).x), 4)
-        if weight < self.least_weight:
+            weight = round(float(minimize_scalar(loss, bounds=(0, 1)).x), 4)
+        if weight < _LEAST_WEIGHT and not self.older:
             return None
         return Shortlist(
             self.relevance, Orders(panel.models), panel.calibration, weight
