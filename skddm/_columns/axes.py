@@ -38,7 +38,7 @@ class Cells(NamedTuple):
     offset: Array
     stray: Array
 
-    def take(self, rows: Array | slice) -> "Cells":
+    def take(self, rows: Array | slice) -> Cells:
         return Cells(*(array[rows] for array in self))
 
 

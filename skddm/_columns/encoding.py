@@ -56,7 +56,7 @@ class Encoding:
         bounds: Any = None,
         column_types: Any = None,
         provisional: bool = False,
-    ) -> "Encoding":
+    ) -> Encoding:
         """Read the ties, ends and scale of each column, in bounded memory.
 
         Parameters
@@ -111,7 +111,7 @@ class Encoding:
         rows: Array | None = None,
         *,
         provisional: bool = False,
-    ) -> "Encoding":
+    ) -> Encoding:
         """Give all columns one axis, read from their pooled values, with no atoms.
 
         Whole numbers are a lattice of step 1, so bytes score their probability.
@@ -141,7 +141,7 @@ class Encoding:
     @classmethod
     def _assemble(
         cls, fields: list[Field], readings: list[Reading], n_rows: int, margins: bool
-    ) -> "Encoding":
+    ) -> Encoding:
         layout = build_layout(fields, readings, n_rows)
         closed = np.isfinite(layout.end) & (layout.knee == layout.end)
         last = np.where(closed, layout.knee, np.nan)
@@ -211,11 +211,11 @@ class Encoding:
         reserved = cells.offset < layout.offset + layout.log_reserved / 2
         return cells.stray | (reserved & ~self.on_atom(values) & ~np.isnan(values))
 
-    def only(self, columns: Array) -> "Encoding":
+    def only(self, columns: Array) -> Encoding:
         """Return the encoding of the values of some columns."""
         return Encoding(self._layout.select(columns), self.support[columns])
 
-    def without_units(self) -> "Encoding":
+    def without_units(self) -> Encoding:
         """Return the encoding whose densities are per scale of each column."""
         offset = self._layout.offset + np.log(self._layout.scale)
         return Encoding(replace(self._layout, offset=offset), self.support)
@@ -258,7 +258,7 @@ class Encoding:
         return {"layout": dict(vars(self._layout)), "support": self.support}
 
     @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "Encoding":
+    def from_state(cls, state: dict[str, Any]) -> Encoding:
         """Invert `to_state`. The arrays may be read-only."""
         arrays = {key: np.asarray(array) for key, array in state["layout"].items()}
         return cls(Layout(**arrays), state["support"])

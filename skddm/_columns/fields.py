@@ -64,7 +64,7 @@ class Field:
         codes[None], unseen = np.nan, len(self.categories)
         return np.array([codes.get(cell, unseen) for cell in raw], dtype=np.float64)
 
-    def with_levels(self, levels: list[Any]) -> "Field":
+    def with_levels(self, levels: list[Any]) -> Field:
         """Add categories that no cell holds, if they are not too many."""
         if not 0 < len(levels) <= MAX_CATEGORIES:
             return self
@@ -213,7 +213,7 @@ def _check_text(name: Any, distinct: set[Any], n_rows: int) -> None:
 def _parse(cell: Any) -> float | None:
     try:
         return float(cell)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return None
 
 

@@ -17,7 +17,7 @@ from .tables import Array, is_missing, plain
 Spec = dict[str, Any]
 
 
-def storage_dtype(series: "nw.Series[Any]") -> np.dtype[Any]:
+def storage_dtype(series: nw.Series[Any]) -> np.dtype[Any]:
     """Return the numpy dtype with the range and precision of a column's numbers."""
     if series.dtype == nw.Boolean:
         return np.dtype(bool)
@@ -47,7 +47,7 @@ class Pandas:
         name = re.sub(r"tzfile\('(?:.*zoneinfo/)?(.*)'\)", r"dateutil/\1", str(dtype))
         try:
             self.pd.api.types.pandas_dtype(name)
-        except (TypeError, NotImplementedError):
+        except TypeError, NotImplementedError:
             name = "object"
         dates = name == "object" and self.pd.api.types.infer_dtype(series) == "date"
         return {"name": name, "dates": dates}
@@ -177,6 +177,6 @@ def builder(library: str) -> Pandas | Polars:
     return Pandas() if library == "pandas" else Polars()
 
 
-def library_of(frame: "nw.DataFrame[Any]") -> str:
+def library_of(frame: nw.DataFrame[Any]) -> str:
     """Name the library behind a frame."""
     return "pandas" if frame.implementation.is_pandas() else "polars"

@@ -56,7 +56,7 @@ class Layout:
     margin_width: Array
     margin_extra: Array
 
-    def select(self, columns: slice | Array) -> "Layout":
+    def select(self, columns: slice | Array) -> Layout:
         """Return the layout of some columns."""
         if isinstance(columns, slice) and columns == slice(None):
             return self

@@ -57,7 +57,7 @@ class Schema:
         categorical_features: Any = None,
         rows: Array | None = None,
         provisional: bool = False,
-    ) -> "Schema":
+    ) -> Schema:
         """Find out what each column of a table holds.
 
         Parameters
@@ -253,7 +253,7 @@ class Schema:
             dtypes = [table.dtype]
         return all(dtype.kind == "f" and dtype.itemsize <= 4 for dtype in dtypes)
 
-    def only(self, columns: Array) -> "Schema":
+    def only(self, columns: Array) -> Schema:
         """Return a schema that describes the values of some columns, but no table."""
         return Schema([self.fields[k] for k in columns], "array", "float64")
 
@@ -263,7 +263,7 @@ class Schema:
         return {"fields": fields, "container": self._container, "dtypes": self._dtypes}
 
     @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "Schema":
+    def from_state(cls, state: dict[str, Any]) -> Schema:
         """Invert `to_state`."""
         fields = [Field(**field) for field in state["fields"]]
         return cls(fields, state["container"], state["dtypes"])

@@ -7,7 +7,7 @@ timedelta64 (NaT is missing), or of plain Python objects (None is missing).
 import datetime
 import sys
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -15,8 +15,8 @@ from narwhals.stable.v2.dependencies import is_pandas_dataframe, is_polars_dataf
 from numpy.typing import NDArray
 from sklearn.utils import check_array
 
-Array: TypeAlias = NDArray[Any]
-Table: TypeAlias = "Array | nw.DataFrame[Any]"
+type Array = NDArray[Any]
+type Table = Array | nw.DataFrame[Any]
 
 NUMERIC_KINDS = "fiub"
 _CHUNK_CELLS = 2**17
@@ -89,7 +89,7 @@ def numeric_matrix(table: Table) -> Array | None:
     return matrix
 
 
-def series_at(frame: "nw.DataFrame[Any]", k: int) -> "nw.Series[Any]":
+def series_at(frame: nw.DataFrame[Any], k: int) -> nw.Series[Any]:
     """Return the column of a frame at position k."""
     return frame.get_column(frame.columns[k])
 
@@ -102,7 +102,7 @@ def raw_column(table: Table, k: int) -> Array:
     return raw_objects(table[:, k].tolist()) if numbers is None else numbers
 
 
-def _raw_series(series: "nw.Series[Any]") -> Array:
+def _raw_series(series: nw.Series[Any]) -> Array:
     dtype, native = series.dtype, series.to_native()
     pandas = series.implementation.is_pandas()
     if pandas and native.dtype.kind == "c":

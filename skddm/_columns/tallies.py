@@ -19,11 +19,11 @@ class Tally(NamedTuple):
     counts: Array  # The same, divided by the typical number of copies of a row.
     votes: Array  # How many rows hold it independently: the evidence for an atom.
 
-    def select(self, mask: Array) -> "Tally":
+    def select(self, mask: Array) -> Tally:
         """Keep some of the values."""
         return Tally(*(array[mask] for array in self))
 
-    def including(self, values: Array) -> "Tally":
+    def including(self, values: Array) -> Tally:
         """Add one row for each of the values that is not yet present."""
         merged = np.concatenate([self.values, np.setdiff1d(values, self.values)])
         order = np.argsort(merged)

@@ -22,7 +22,7 @@ class Activation(NamedTuple):
     slopes: Tensor
 
     @classmethod
-    def from_slopes(cls, slopes: Tensor) -> "Activation":
+    def from_slopes(cls, slopes: Tensor) -> Activation:
         values = (slopes.cumsum(-1) - slopes / 2) * SPACING
         return cls(values - values[..., N_KNOTS // 2, None], slopes)
 

@@ -73,7 +73,7 @@ class Block(NamedTuple):
     def copies(self) -> int:
         return 1 if self.contest is None else self.contest.log_priors.shape[1]
 
-    def part(self, rows: slice) -> "Block":
+    def part(self, rows: slice) -> Block:
         def cut(x: Tensor) -> Tensor:
             # A bijection may hold a tensor once for all copies of a row.
             each = x.shape[-1] // len(self.folds)

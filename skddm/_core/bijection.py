@@ -133,7 +133,7 @@ class Bijection(ABC):
     def sample(self, rows: Rows, snap: Snap, generator: torch.Generator) -> Tensor:
         """Draw positions on the axes for the scored cells of ``rows``."""
 
-    def resumed(self) -> "Bijection":
+    def resumed(self) -> Bijection:
         """Return the model that further training starts from."""
         return self
 

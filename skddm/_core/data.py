@@ -48,18 +48,18 @@ class Rows(NamedTuple):
     def size(self) -> int:
         return self.lower.shape[-1]
 
-    def with_roles(self, marked: np.ndarray, role: int) -> "Rows":
+    def with_roles(self, marked: np.ndarray, role: int) -> Rows:
         """Give a role to the cells marked in (rows, columns), and score the others."""
         roles = np.where(marked.T, role, SCORED)
         return self._replace(roles=as_tensor(roles, self.lower.device, torch.uint8))
 
-    def in_each(self, classes: slice) -> "Rows":
+    def in_each(self, classes: slice) -> Rows:
         """Put all the rows in one class after another."""
         labels = np.arange(classes.start, classes.stop).repeat(self.size)
         copies = tiled(self, classes.stop - classes.start)
         return copies._replace(labels=as_tensor(labels, self.lower.device))
 
-    def spread(self, random: np.random.Generator) -> "Rows":
+    def spread(self, random: np.random.Generator) -> Rows:
         """Draw uniform `levels`."""
         levels = random.uniform(1e-12, 1, tuple(self.lower.shape))
         return self._replace(levels=as_tensor(levels, self.lower.device))

@@ -27,7 +27,7 @@ class Warped(NamedTuple):
     slope: Tensor
     half: Tensor | None
 
-    def standardised(self, residual: Tensor, scale: Tensor) -> "Warped":
+    def standardised(self, residual: Tensor, scale: Tensor) -> Warped:
         """Return the cells in units of their residuals, whose slope is ``scale``."""
         half = None if self.half is None else self.half * scale
         return Warped(residual, self.slope * scale, half)

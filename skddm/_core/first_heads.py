@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def first_heads(
-    model: "Autoregressive", warped: Warped, rows: Rows, memberships: Tensor
+    model: Autoregressive, warped: Warped, rows: Rows, memberships: Tensor
 ) -> Tensor:
     """Start each column near its Gaussians, favouring the warps that fit it."""
     weights = memberships.sum(0)
@@ -41,7 +41,7 @@ def first_heads(
 
 
 def _left_out(
-    model: "Autoregressive", rows: Rows, memberships: Tensor, step: int
+    model: Autoregressive, rows: Rows, memberships: Tensor, step: int
 ) -> tuple[Targets, Tensor]:
     """Return the numeric cells of every ``step``-th row as if new, and weights."""
     some = slice(None, None, step)
@@ -55,7 +55,7 @@ def _left_out(
 
 
 def _refined(
-    model: "Autoregressive", heads: Tensor, rows: Rows, memberships: Tensor
+    model: Autoregressive, heads: Tensor, rows: Rows, memberships: Tensor
 ) -> Tensor:
     """Correct the first heads, by too little for validation to see."""
     heads = heads.to(model.device, torch.float32)

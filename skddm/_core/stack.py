@@ -29,7 +29,7 @@ class Stack:
         self._bijections = bijections
 
     @cached_property
-    def _abreast(self) -> "_Abreast | None":
+    def _abreast(self) -> _Abreast | None:
         """Return the joint model, if there are several and their Gaussians match."""
         if len(self._bijections) == 1:
             return None

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from .autoregressive import Autoregressive
 
 
-def sweep(model: "Autoregressive", rows: Rows, snap: Snap, rule: Rule) -> Tensor:
+def sweep(model: Autoregressive, rows: Rows, snap: Snap, rule: Rule) -> Tensor:
     """Fill the scored cells of ``rows``, and return all positions on the axes."""
     network, parameters = model.network, model.parameters(rule.dtype)
     if rows.roles is None:

@@ -174,7 +174,7 @@ def _mixtures(
             for start, known in zip(starts, trials.known, strict=True)
         ]
         scores = _tempered(np.array(runs)).swapaxes(0, 1)
-        yield from map(Ballot, scores, reliance_by_round.values())
+        yield from map(Ballot, scores, reliance_by_round.values(), strict=True)
 
 
 def _pieces(

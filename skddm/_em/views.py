@@ -51,7 +51,7 @@ def make_views(values: np.ndarray, n_categories: np.ndarray) -> Views:
 def graininess(values: np.ndarray, n_categories: np.ndarray) -> float:
     """Return the variance of categories in the standard view, per dimension."""
     numbers, _, faint = _parts(values, n_categories)
-    variances = [v for marks in faint for v in np.nanvar(marks, axis=0)]
+    variances = [*np.nanvar(marks, axis=0) for marks in faint]
     return float(sum(variances) / max(len(variances) + numbers.shape[1], 1))
 
 

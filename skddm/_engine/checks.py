@@ -91,7 +91,7 @@ def check_device(name: Any) -> torch.device:
     """Return the CPU or a CUDA device that exists."""
     try:
         device = torch.device(name)
-    except (RuntimeError, TypeError):
+    except RuntimeError, TypeError:
         device = None
     if device is None or device.type not in ("cpu", "cuda"):
         raise ValueError(f"device must be 'cpu', 'cuda' or 'cuda:N'; got {name!r}.")

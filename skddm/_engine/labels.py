@@ -80,7 +80,7 @@ def check_priors(priors: Any, classes: np.ndarray) -> np.ndarray:
         priors = [by_label[label] for label in classes.tolist()]
     try:
         shares = np.array(priors, float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         shares = np.zeros(0)
     if shares.shape != (n_classes,) or not (
         (shares >= 0).all() and np.isclose(shares.sum(), 1)

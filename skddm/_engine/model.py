@@ -285,7 +285,7 @@ class TableModel:
             cells.upper.T, position.device
         )
 
-    def on(self, device: torch.device) -> "TableModel":
+    def on(self, device: torch.device) -> TableModel:
         """Return the model on a device."""
         if self.bijection.device == device:
             return self
@@ -302,7 +302,7 @@ class TableModel:
         }
 
     @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "TableModel":
+    def from_state(cls, state: dict[str, Any]) -> TableModel:
         """Invert `to_state`, on the CPU if the model's own device is not here."""
         device, settings = torch.device(state["device"]), state["settings"]
         device = device if is_present(device) else torch.device("cpu")
