@@ -16,6 +16,7 @@ TASKS = (
     "density",
     "generalisation",
     "classification",
+    "irrelevant",
     "semi",
     "semi_draws",
     "clustering",
