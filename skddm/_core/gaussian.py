@@ -1,6 +1,7 @@
 """The shrunk Gaussians whose conditionals the network corrects."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -57,10 +58,15 @@ class Gaussians(NamedTuple):
 
     def groups(self, roles: Tensor | None, labels: Tensor | None) -> Iterator[Groups]:
         """Yield the rows of each distinct class and pattern, batched by their count."""
-        if roles is None and labels is None:
+        return self._groups(_equal_rows(roles, labels), roles, labels)
+
+    def _groups(
+        self, sorting: _Sorting | None, roles: Tensor | None, labels: Tensor | None
+    ) -> Iterator[Groups]:
+        if sorting is None:
             yield Groups((..., None, slice(None)), slice(1), None, self.whitener[:1])
             return
-        order, starts, counts = _equal_rows(roles, labels)
+        order, starts, counts = sorting
         step = max(1, _MATRIX_CELLS // self.covariance[0].numel())
         for part in spans(len(counts), step):
             first = order[starts[part]]
@@ -109,18 +115,28 @@ class Gaussians(NamedTuple):
         into leave-one-out residuals, so that the network trains and stops on
         errors as large as those of fresh rows.
         """
-        residual, slope = torch.empty_like(x), torch.empty_like(x)
-        for groups in self.groups(roles, labels):
+        # Sorting the rows once is twice as fast as indexing each group's.
+        sorting, end = _equal_rows(roles, labels), 0
+        x = x if sorting is None else _in_order(x, sorting.order)
+        results = x.new_empty((2, *x.shape))
+        for groups in self._groups(sorting, roles, labels):
             rows, classes, patterns, whiteners = groups
-            white = whiteners @ (x[rows].movedim(2, 0) - self.mean[classes])
+            shape = (1, x.shape[2]) if sorting is None else rows[1].shape
+            part = slice(end, end := end + math.prod(shape))
+            cells = x[..., part].unflatten(2, shape)
+            white = whiteners @ (cells.movedim(2, 0) - self.mean[classes])
             if weights is not None:
                 own = weights[rows][:, None, None]
                 pull = own / self.total[classes, None, None, None]
                 white = leave_out(white, self.influence[classes] * own, pull, patterns)
-            residual[rows] = white.movedim(0, 2)
-            slope[rows] = groups.diagonal()
-        spread = self.spreads(slope, labels, patterned=roles is not None)
-        return residual / spread, slope / spread
+            diagonal = groups.diagonal()
+            spread = self.spreads(diagonal[..., 0], classes, patterns is not None)
+            residual, slope = results[..., part].unflatten(3, shape)
+            torch.div(white.movedim(0, 2), spread[..., None], out=residual)
+            slope.copy_(diagonal / spread[..., None])
+        if sorting is not None:
+            results = _in_order(results, sorting.order.argsort())
+        return results[0], results[1]
 
     def in_classes(self, x: Tensor, classes: slice) -> tuple[Tensor, Tensor]:
         """Return `residuals` of complete rows, tiled for each of some classes."""
@@ -134,14 +150,13 @@ class Gaussians(NamedTuple):
         return residual, slope
 
     def spreads(
-        self, diagonal: Tensor, labels: Tensor | None, patterned: bool
+        self, diagonal: Tensor, classes: Tensor | slice, patterned: bool
     ) -> Tensor:
         """Return the spread of each cell, from the diagonal of its whitener.
 
         `spread` corrects a variance of the joint. The same amount matters less to
         the larger variance that remains when fewer columns are known.
         """
-        classes = slice(1) if labels is None else labels
         spread = self.spread[classes, ..., 0].permute(1, 2, 0)
         if not patterned:
             return spread
@@ -164,10 +179,20 @@ class Gaussians(NamedTuple):
         return (diagonal / self.spread[:, warp, :, 0]).log().sum(1)
 
 
-def _equal_rows(
-    roles: Tensor | None, labels: Tensor | None
-) -> tuple[Tensor, list[int], list[int]]:
-    """Sort rows into groups, the small first; return each one's start and count too."""
+class _Sorting(NamedTuple):
+    """The rows by group, the small groups first, and each one's start and count."""
+
+    order: Tensor
+    starts: list[int]
+    counts: list[int]
+
+
+def _in_order(x: Tensor, order: Tensor) -> Tensor:
+    return x.flatten(0, -2).index_select(1, order).view(x.shape)
+
+
+def _equal_rows(roles: Tensor | None, labels: Tensor | None) -> _Sorting | None:
+    """Sort the rows by class and pattern; None if they have neither."""
     key = labels
     # 20 base-3 digits at a time, renumbered in between, stay within int64.
     for digits in () if roles is None else roles.split(20):
@@ -176,11 +201,12 @@ def _equal_rows(
         key = (code if key is None else key * 3**20 + code).unique(return_inverse=True)[
             1
         ]
-    assert key is not None
+    if key is None:
+        return None
     sizes = key.bincount()
     order = (sizes[key] * len(sizes) + key).argsort(stable=True)
     counts = sorted(filter(None, sizes.tolist()))
-    return order, [0, *itertools.accumulate(counts[:-1])], counts
+    return _Sorting(order, [0, *itertools.accumulate(counts[:-1])], counts)
 
 
 def _skip(whitener: Tensor, absent: Tensor) -> None:
@@ -257,7 +283,7 @@ class Conditioner:
         self._diagonal = torch.empty_like(x)
         for groups in self._groups:
             self._diagonal[groups.rows] = groups.diagonal()
-        self._spread = gaussians.spreads(self._diagonal, labels, roles is not None)
+        self._spread = gaussians.spreads(self._diagonal, classes, roles is not None)
         # Centred values, laid out by groups: zero until they are known.
         known = torch.zeros_like(x)
         if roles is not None:
