@@ -28,10 +28,7 @@ from ._engine.ownership import Ownership
 from ._engine.panel import Panel, calibrated_panel
 from ._engine.problem import Problem
 from ._engine.shortlist import Draft, Shortlist
-from ._engine.temperature import (
-    Calibration,
-    training_temperature,
-)
+from ._engine.temperature import Calibration, training_temperature
 
 # The logarithm of a probability that is still a normal float64.
 _LOG_FLOOR = -700.0
@@ -67,10 +64,9 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         over 128 columns with fewer distinct rows than columns.
     temperature : float or "auto", default="auto"
         Divides the log densities in `predict_proba`, from the next fit on; 1 is
-        plain Bayes' rule.
-        ``"auto"`` fits it, `evidence_scale_` and `rare_boost_` to the log loss of
-        held-out rows. Only then are cells that are far out or contradict their row
-        set aside, and a `shortlist_` of columns sought.
+        plain Bayes' rule. ``"auto"`` fits it, `evidence_scale_` and `rare_boost_` to
+        the log loss of held-out rows. Only then are cells that are far out or
+        contradict their row set aside, and a `shortlist_` of columns sought.
     n_orders : int or "auto", default="auto"
         Column orders, each with ``n_members`` networks of its own. More give better
         probabilities, and the time to fit and to predict grows in step. ``"auto"``
