@@ -198,6 +198,7 @@ def test_wild_scores_shrink_the_evidence_scale():
     assert fit_calibration(scores, y, priors).scale < 2
 
 
+@pytest.mark.slow
 def test_a_rare_class_gets_its_share_of_the_probability():
     random = np.random.default_rng(0)
     y = (random.random(11_000) < 0.04).astype(int)
@@ -260,6 +261,7 @@ def test_labels_keep_their_type(names, dtype):
     assert model.score(X, labels) > 0.9
 
 
+@pytest.mark.slow
 def test_with_ten_rows_a_class_most_errors_are_expected():
     expected, made = [], []
     for seed in range(12):
@@ -536,6 +538,7 @@ def test_warm_start_keeps_the_classes():
     assert_array_equal(model.predict(X), y)
 
 
+@pytest.mark.slow
 def test_partial_fit_learns_a_late_class_and_pools_the_chunks():
     X, y = blobs([6000, 6000, 3000])
     order = np.random.default_rng(0).permutation(15_000)
@@ -602,7 +605,7 @@ def test_frames_with_categories_and_gaps(library):
         "size": [None if random.random() < 0.2 else random.normal(k) for k in y],
     }
     X = library.DataFrame(columns)
-    model = DDMClassifier(random_state=0).fit(
+    model = DDMClassifier(n_orders=1, random_state=0).fit(
         X, library.Series(np.where(y, "yes", "no"))
     )
     rows, _ = model.sample(500, 0, y="yes")

@@ -67,6 +67,7 @@ def test_a_frame_of_latents_goes_back(X):
         model.inverse_transform(latents[["b", "a"]])
 
 
+@pytest.mark.slow
 def test_a_parallel_search_gives_the_serial_scores(X):
     X = np.r_[X, [[1e3, 1e3]]]
     pipeline = make_pipeline(StandardScaler(), DDMDensity(random_state=0))

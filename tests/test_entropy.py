@@ -40,7 +40,10 @@ def warped(n_rows, rng):
     return X, log_density
 
 
-@pytest.mark.parametrize("draw", [gaussian, mixture, warped])
+@pytest.mark.parametrize(
+    "draw",
+    [gaussian, *(pytest.param(d, marks=pytest.mark.slow) for d in (mixture, warped))],
+)
 def test_entropy_is_within_a_tenth_of_a_nat(draw, rng):
     model = DDMDensity(random_state=0).fit(draw(10_000, rng)[0])
     report = model.entropy(draw(10_000, rng)[0])

@@ -124,6 +124,7 @@ def client():
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.slow
 def test_dask_takes_restarts_searches_and_scoring(rng, client):
     X, quick = wave(rng, 200), {"max_iter": 2, "n_members": 1, "random_state": 0}
     # A GPU would score all the rows in one chunk.

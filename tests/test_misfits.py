@@ -90,7 +90,7 @@ def test_a_numeric_temperature_takes_every_cell():
     assert_allclose(model.predict_proba(wrong), softmax(joint, axis=1), atol=1e-9)
 
 
-@pytest.mark.parametrize("max_time", [None, 1000])
+@pytest.mark.parametrize("max_time", [None, pytest.param(1000, marks=pytest.mark.slow)])
 def test_transduction_sets_the_same_cells_aside(max_time):
     X, y = gauges(450)
     X[-6:], y[90:] = with_typos(X[-6:]), -1

@@ -180,6 +180,7 @@ def test_many_labels_find_the_one_learner_that_suits(rng):
     assert guesses.doubt < 0.1
 
 
+@pytest.mark.slow
 def test_a_model_of_the_labelled_rows_amends_a_doubtful_vote(rng):
     # Columns of noise hide the band from anything that uses distances.
     X = rng.uniform(-1, 1, size=(1200, 18))
@@ -252,6 +253,7 @@ def noisy(n_rows, seed, shift=1.6):
 
 
 @pytest.mark.parametrize(("n_rows", "count"), [(600, 20), (600, 100), (40, 40)])
+@pytest.mark.slow
 def test_probabilities_expect_about_the_errors_that_are_made(n_rows, count):
     (X, y, _), (fresh, truth, _) = noisy(n_rows, 0), noisy(3000, 1)
     softened, plain = (
@@ -498,6 +500,7 @@ def test_copies_of_labelled_rows_make_it_no_surer():
 
 
 @pytest.mark.parametrize("n_components", [3, 5])
+@pytest.mark.slow
 def test_warm_start_follows_changed_labels(n_components):
     X, y = blobs(60, 60, 60)
     model = DDMMixture(n_components=n_components, warm_start=True, random_state=0)
@@ -505,6 +508,7 @@ def test_warm_start_follows_changed_labels(n_components):
     assert np.mean(model.predict(X) == (y + 1) % 3) > 0.97
 
 
+@pytest.mark.slow
 def test_warm_start_takes_two_labels_that_correct_one_cluster():
     X, cluster = make_blobs(600, 4, centers=10, center_box=(-20, 20), random_state=0)
     labels = np.where((np.arange(600) < 44) & (cluster < 9), cluster % 2, -1)
@@ -515,6 +519,7 @@ def test_warm_start_takes_two_labels_that_correct_one_cluster():
 
 
 @pytest.mark.parametrize("n_missed", [0, 1])
+@pytest.mark.slow
 def test_warm_start_keeps_what_a_couple_of_labels_could_not_teach(n_missed):
     (X, y, _), (later, truth, _) = noisy(400, 0, shift=3), noisy(400, 1, shift=3)
     model = DDMMixture(n_members=1, warm_start=True, random_state=0).fit(X, few(y, 60))

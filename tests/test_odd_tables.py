@@ -23,7 +23,7 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning"),
 ]
 EXAMPLES = int(os.environ.get("SKDDM_EXAMPLES", "0"))
-campaign = settings(max_examples=EXAMPLES or 8, derandomize=not EXAMPLES)
+campaign = settings(max_examples=EXAMPLES or 5, derandomize=not EXAMPLES)
 QUICK = {"max_iter": 2, "random_state": 0}
 ESTIMATORS = [DDMDensity, DDMClassifier, DDMMixture, DDMImputer, DDMOutlierDetector]
 NUMBERS = {

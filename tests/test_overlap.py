@@ -125,6 +125,7 @@ def test_kernels_that_trail_the_vote_give_way(rng):
     assert_allclose(*parted(rng.normal(size=X.shape), y, labels, 0.3))
 
 
+@pytest.mark.slow
 def test_clusters_within_an_overlapping_pair_mislead_less(monkeypatch):
     def error():
         errors = []

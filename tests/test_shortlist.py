@@ -44,6 +44,7 @@ def test_irrelevant_columns_leave_the_probabilities_near_the_truth(model, fresh)
     assert excess_loss(model, *fresh) < min(0.1, excess_loss(without, *fresh) / 2)
 
 
+@pytest.mark.slow
 def test_columns_that_matter_only_together_are_found(rng):
     X = rng.normal(size=(1500, 20))
     y = X[:, 3] * X[:, 17] > 0
@@ -59,6 +60,7 @@ def test_a_weak_signal_in_every_column_keeps_them_all(rng):
 
 
 @pytest.mark.parametrize("copies", [1, 10])
+@pytest.mark.slow
 def test_a_wide_short_table_of_noise_gives_no_confidence(rng, copies):
     X, y = rng.normal(size=(140, 300)), np.arange(140) % 2
     model = DDMClassifier(n_orders=1, random_state=0)
@@ -132,6 +134,7 @@ def test_a_telling_category_of_many_levels_is_found_and_an_idle_one_is_not(rng):
     assert model.shortlist_.tolist() == [0, 2]
 
 
+@pytest.mark.slow
 def test_validation_rows_weigh_the_shortlist(fresh):
     (X, y, _), (X_val, y_val, _) = sparse_signal(200, 0), sparse_signal(100, 2)
     model = DDMClassifier(**QUICK).fit(X, y, X_val=X_val, y_val=y_val)
@@ -147,6 +150,7 @@ def test_a_stream_continues_its_shortlist(fresh):
     assert excess_loss(model, *fresh) < 0.1
 
 
+@pytest.mark.slow
 def test_a_warm_start_on_other_labels_is_not_held_to_the_shortlist(fresh):
     X, y, _ = sparse_signal(200, 0)
     model = DDMClassifier(**QUICK, warm_start=True).fit(X, y)

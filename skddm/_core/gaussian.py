@@ -131,9 +131,9 @@ class Gaussians(NamedTuple):
                 white = leave_out(white, self.influence[classes] * own, pull, patterns)
             diagonal = groups.diagonal()
             spread = self.spreads(diagonal[..., 0], classes, patterns is not None)
-            residual, slope = results[..., part].unflatten(3, shape)
-            torch.div(white.movedim(0, 2), spread[..., None], out=residual)
-            slope.copy_(diagonal / spread[..., None])
+            target = results[..., part].unflatten(3, shape)
+            target[0] = white.movedim(0, 2) / spread[..., None]
+            target[1] = diagonal / spread[..., None]
         if sorting is not None:
             results = _in_order(results, sorting.order.argsort())
         return results[0], results[1]
