@@ -22,6 +22,7 @@ sphinx_gallery_conf = {
     "abort_on_example_error": True,
     "download_all_examples": False,
     "write_computation_times": False,
+    "parallel": 2,
 }
 # Inherited docstrings cite these pages of scikit-learn's manual.
 _FOREIGN = {

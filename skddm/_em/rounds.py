@@ -34,7 +34,7 @@ _CALIBRATED_SCORES = 100_000
 # the vote's error rate: where classes overlap, a good model misses some.
 _FEW_MISSES, _MISSES_BY_CHANCE = 1.5, 4.0
 
-_Rows = np.ndarray | slice
+type _Rows = np.ndarray | slice
 _ALL = slice(None)
 
 
