@@ -11,10 +11,12 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from ._engine import defaults
+from ._engine.calibration import p_values
 from ._engine.checks import Range
 from ._engine.held_out import HeldOut, draw_held_out
 from ._engine.history import History, mean_history
 from ._engine.joint import ConditionalDDM, log_posterior
+from ._engine.jury import judges
 from ._engine.labels import (
     check_labels,
     check_priors,
@@ -24,7 +26,7 @@ from ._engine.labels import (
 )
 from ._engine.model import TableModel
 from ._engine.orders import Orders, Starts, count_orders, start_orders
-from ._engine.ownership import Ownership
+from ._engine.ownership import Ownership, ownership_jury
 from ._engine.panel import Panel, calibrated_panel
 from ._engine.problem import Problem
 from ._engine.shortlist import Draft, Shortlist
@@ -316,6 +318,7 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         ``train`` is also told by what share of the time its order must be done.
         """
         self._find_screens(problem)
+        self._jury = ownership_jury(problem, len(self.classes_))
         starts, models, histories, held = self._starts(problem, previous), [], [], []
         draft = self._draft([fold for fold, _ in starts], first=previous is None)
         n_runs = len(starts) + (len(draft.starts) if draft else 0)
@@ -329,7 +332,9 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         if older is not None:
             held[0] = held[0].followed_by(older)
         self._ownership = Ownership.of(models[0], held[0], problem.random).to_state()
-        self.n_held_out_ = np.bincount(held[0].labels, minlength=len(self.classes_))
+        ranked = [each["state"] for each in self._jury] or [self._ownership]
+        labels = np.concatenate([state["labels"] for state in ranked])
+        self.n_held_out_ = np.bincount(labels, minlength=len(self.classes_))
         if self.temperature == "auto":
             screened = partial(self._screened, models[0])
             held = [rows._replace(values=screened(rows.values)) for rows in held]
@@ -507,9 +512,9 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
 
         It is the row's rank by density among the class's ``n`` held-out rows,
         ``(1 + rows at or below it) / (1 + n)``, so it is uniform on fresh rows of
-        the class. The density is that of the first column order. A row with gaps is
-        ranked against rows with the same cells hidden, which costs time for each
-        distinct pattern of gaps.
+        the class. :doc:`/guide/classification` says which density ranks. A row with
+        gaps is ranked against rows with the same cells hidden, which costs time for
+        each distinct pattern of gaps.
 
         Parameters
         ----------
@@ -523,13 +528,17 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
             held-out row gives 1, and one with no training weight gives 0.
         """
         check_is_fitted(self)
-        ownership = Ownership.from_state(self._ownership)
-        if not len(ownership.scores):
+        if not self.n_held_out_.any():
             raise ValueError(
                 "predict_ownership needs held-out rows, and fit had none. Use a "
                 "positive validation_fraction and more rows, or pass X_val."
             )
-        return self._map(partial(ownership.p_values, {}), X) * (self.class_prior_ > 0)
+        rankers = [
+            partial(Ownership.from_state(state).ranks, model, {})
+            for model, state in judges(self._jury, self._model, self._ownership)
+        ]
+        pooled = self._map(lambda _, x, __: p_values(rank(x) for rank in rankers), X)
+        return pooled * (self.class_prior_ > 0)
 
     def sample(
         self, n_samples: int = 1, random_state: Any = None, y: Any = None

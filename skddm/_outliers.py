@@ -14,10 +14,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from ._core.batches import TRAIN, VALIDATE
 from ._engine.base import BaseDDM
+from ._engine.calibration import p_values
 from ._engine.checks import COUNT, Range, one_of
 from ._engine.conditioning import draw_missing
 from ._engine.folds import column_hashes
 from ._engine.held_out import HeldOut, draw_held_out, resample
+from ._engine.jury import Juror, judges, jurors
 from ._engine.model import TableModel
 from ._engine.oddness import Oddness
 from ._engine.problem import Problem
@@ -100,12 +102,18 @@ class DDMOutlierDetector(OutlierMixin, BaseDDM):
         with self._fitting(X) as previous:
             problem = Problem(self, X, sample_weight, X_val=X_val, previous=previous)
             start = previous or problem.start()
+            self._jury = [
+                j.with_state(_fit_oddness(problem, j)) for j in jurors(problem)
+            ]
             # Calibration follows, and takes longer if it has gaps to fill.
             some = problem.source.values(np.arange(min(problem.shape.n_rows, 1000)))
             share = 0.4 if np.isnan(some).any() else 0.8
             share *= 1 if self.contamination == "auto" else 0.75
             self._keep(problem, *problem.train(start, time_share=share))
-            self._oddness = _fit_oddness(problem, self._model).to_state()
+            held = _held_out(problem, self._model)
+            everyone = np.arange(problem.shape.n_rows)
+            whole = Juror(self._model, everyone, held, problem.random)
+            self._oddness = _fit_oddness(problem, whole)
             self.offset_ = self._threshold(problem, X)
         return self
 
@@ -133,7 +141,7 @@ class DDMOutlierDetector(OutlierMixin, BaseDDM):
             return rows, self.score_samples(X)[problem.kept]
         table, rows = self._table(X), problem.random.permutation(rows)
         positions = np.arange(len(table))[problem.kept][rows]
-        score = Oddness.from_state(self._model, self._oddness).log_tails
+        score = partial(_log_tails, self._judges())
         scores, size = np.empty(0), _FIRST_BATCH
         while len(scores) < len(rows) and size > 0 and (now := time.time()) < deadline:
             batch = table[positions[len(scores) :][:size]]
@@ -143,11 +151,14 @@ class DDMOutlierDetector(OutlierMixin, BaseDDM):
             size = int(size * min(4, left / 2 / max(took, 1e-6)))
         return rows[: len(scores)], scores
 
-    def _ask(self, method: Callable[..., np.ndarray], X: Any) -> np.ndarray:
-        """Run a method of `Oddness` over the chunks of X."""
+    def _judges(self) -> list[Oddness]:
+        saved = judges(self._jury, self._model, self._oddness)
+        return [Oddness.from_state(model, state) for model, state in saved]
+
+    def _ask(self, verdict: Callable[..., np.ndarray], X: Any) -> np.ndarray:
+        """Run ``verdict(judges, values, dtype)`` over the chunks of X."""
         table = self._table(X)
-        oddness = Oddness.from_state(self._model, self._oddness)
-        return self._model.map(partial(method, oddness), table, self.n_jobs)
+        return self._model.map(partial(verdict, self._judges()), table, self.n_jobs)
 
     def score_samples(self, X: Any) -> np.ndarray:
         """Return how usual each row is. The lower, the more abnormal.
@@ -163,7 +174,7 @@ class DDMOutlierDetector(OutlierMixin, BaseDDM):
             At most 0. Down to about -4.6, a score is roughly the logarithm of a
             p-value. It keeps falling beyond, so it also ranks extreme rows.
         """
-        return self._ask(Oddness.log_tails, X)
+        return self._ask(_log_tails, X)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Return `score_samples` minus `offset_`.
@@ -211,7 +222,7 @@ class DDMOutlierDetector(OutlierMixin, BaseDDM):
             a row with several gaps in a wide table. It is lower if `max_time` ran
             out while the gaps of the held-out rows were being filled.
         """
-        return self._ask(Oddness.p_values, X)
+        return self._ask(_p_values, X)
 
     def surprise(self, X: Any) -> np.ndarray:
         """Return how unexpected each cell is, given the rest of its row.
@@ -234,7 +245,8 @@ class DDMOutlierDetector(OutlierMixin, BaseDDM):
         if getattr(X, "shape", None) == (0, self.n_features_in_):
             # A selection of the flagged rows may well be empty.
             return np.empty(X.shape)
-        return self._ask(Oddness.surprise, X)
+        oddness = Oddness.from_state(self._model, self._oddness)
+        return self._model.map(oddness.surprise, self._table(X), self.n_jobs)
 
     def explain(self, X: Any, n_columns: int = 3) -> np.ndarray:
         """Name the columns of each row that have the highest `surprise`.
@@ -259,6 +271,14 @@ class DDMOutlierDetector(OutlierMixin, BaseDDM):
         return np.fromiter([*self._model.schema.names, None], dtype=object)[order]
 
 
+def _log_tails(panel: list[Oddness], values: np.ndarray, _: Any) -> np.ndarray:
+    return np.mean([judge.log_tails(values) for judge in panel], axis=0)
+
+
+def _p_values(panel: list[Oddness], values: np.ndarray, _: Any) -> np.ndarray:
+    return p_values(judge.ranks(values) for judge in panel)
+
+
 def _held_out(problem: Problem, model: TableModel) -> HeldOut:
     data = problem.data._replace(labels=np.zeros(len(problem.data.folds), int))
     if (data.folds == TRAIN).all():
@@ -269,15 +289,14 @@ def _held_out(problem: Problem, model: TableModel) -> HeldOut:
     )
 
 
-def _fit_oddness(problem: Problem, model: TableModel) -> Oddness:
-    n_rows, n_columns = problem.shape
-    size = min(_SAMPLE_ROWS, _SAMPLE_CELLS // n_columns)
-    index = resample(np.arange(n_rows), problem.data.weights, problem.random, size)
-    held_out = _held_out(problem, model)
+def _fit_oddness(problem: Problem, juror: Juror) -> dict[str, Any]:
+    model, seen, held_out, random = juror
+    size = min(_SAMPLE_ROWS, _SAMPLE_CELLS // problem.shape.n_columns)
+    index = resample(seen, problem.data.weights, random, size)
     tables = [problem.source.values(index), held_out.values]
-    sample, completed = _complete(model, tables, problem.random, problem.deadline(0.8))
+    sample, completed = _complete(model, tables, random, problem.deadline(0.8))
     held_out = held_out.take(slice(len(completed)))._replace(values=completed)
-    return Oddness.of(model, sample, held_out)
+    return Oddness.of(model, sample, held_out).to_state()
 
 
 def _complete(

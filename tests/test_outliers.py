@@ -154,9 +154,9 @@ def test_a_contamination_scores_only_the_rows_it_has_time_for(
 ):
     scored, log_tails = [], Oddness.log_tails
 
-    def count(oddness, values, dtype):
+    def count(oddness, values):
         scored.append(len(values))
-        return log_tails(oddness, values, dtype)
+        return log_tails(oddness, values)
 
     # On the threshold's clock, a row takes a second. Training has no deadline.
     monkeypatch.setattr(Oddness, "log_tails", count)

@@ -43,5 +43,5 @@ def test_the_present_format_has_every_estimator_and_bijection():
     assert {type(m.bijection) for m in inner} == set(BIJECTIONS.values())
     assert len({type(model) for model in models}) == 5
     parts = "_blend", "_inpainting", "_fences", "_relations", "_misfits", "_shortlist"
-    for part in parts:
+    for part in (*parts, "_jury"):
         assert any(vars(model).get(part) for model in models)

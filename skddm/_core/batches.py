@@ -50,6 +50,11 @@ class TrainingSet(NamedTuple):
     foreign: np.ndarray | None = None
     temperature: float = 1.0
 
+    @property
+    def validates(self) -> bool:
+        """Whether any row is held out."""
+        return bool((self.folds != TRAIN).any())
+
     def held_out(self, member: int) -> np.ndarray:
         return np.flatnonzero((self.folds == member) | (self.folds == VALIDATE))
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .batches import TRAIN, Batches, Block, TrainingSet
+from .batches import Batches, Block, TrainingSet
 from .bijection import Bijection, to_arrays
 from .data import as_tensor, isolated, spans
 from .objective import objective
@@ -77,7 +77,7 @@ def train(
                 data,
                 member,
                 Batches(model, data, plan.seed + 1),
-                plan.patience if (data.folds != TRAIN).any() else None,
+                plan.patience if data.validates else None,
                 plan.lenient,
             )
             for i, member in enumerate(members)

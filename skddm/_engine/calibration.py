@@ -4,7 +4,7 @@ No row is held out from all members, but each member has its own. Scores of diff
 columns do not compare, so a row meets held-out rows with the same cells hidden.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -12,10 +12,8 @@ import numpy as np
 TIE = 1e-7
 
 
-def p_values(
-    reference: np.ndarray, members: np.ndarray, scores: np.ndarray
-) -> np.ndarray:
-    """Rank rows among held-out ones: (1 + rows at or below) / (1 + rows).
+def ranks(reference: np.ndarray, members: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Count the held-out rows at or below each row, and all of them, as (rows, 2).
 
     ``reference`` scores each held-out row by its entry of ``members``, and
     ``scores[:, m]`` scores the new rows by member ``m``.
@@ -24,7 +22,13 @@ def p_values(
         np.searchsorted(np.sort(reference[members == m]), column + TIE, side="right")
         for m, column in enumerate(scores.T)
     )
-    return (1 + np.asarray(below)) / (1 + len(reference))
+    return np.c_[below, np.full(len(scores), len(reference))]
+
+
+def p_values(each: Iterable[np.ndarray]) -> np.ndarray:
+    """Pool the `ranks` of several models: (1 + rows at or below) / (1 + rows)."""
+    counts = 1 + np.sum(list(each), axis=0)
+    return counts[..., 0] / counts[..., 1]
 
 
 def by_pattern(

@@ -24,6 +24,7 @@ from .._core.gaussian import WIDE, determined
 from .._core.shrinkage import fill_gaps
 from .._core.warp import LINEAR
 from .conditioning import draw_missing
+from .defaults import UNTRAINED
 from .held_out import resample
 from .history import History
 from .model import TableModel, encode_rows
@@ -39,14 +40,6 @@ _TIME_SHARE = 0.1
 _MARGIN = 0.005
 # The standard errors by which a network must beat the clusters in use.
 _DECISIVE = 2.0
-# The start alone: one member, with a network too small to cost anything.
-_IDLE = {
-    "n_members": 1,
-    "width": 2,
-    "depth": 0,
-    "n_logistics": 3,
-    "stays_untrained": True,
-}
 
 
 def train_or_cluster(
@@ -177,7 +170,7 @@ def _clusters(
     shares = _responsibilities(problem, points, judged, max_clusters)
     if shares is None:
         return []
-    clusters = problem.start(shares[:n_rows], shares.shape[1], **_IDLE)
+    clusters = problem.start(shares[:n_rows], shares.shape[1], **UNTRAINED)
     own = np.r_[problem.own_by_class(shares[:n_rows]), 0 * shares[n_rows:]][judged]
     priors = np.average(shares[:n_rows], axis=0, weights=data.weights[:n_rows])
     telling = _telling(start)

@@ -12,6 +12,14 @@ from .parameters import PENALTIES, SharedParameters
 MAX_COLUMNS = 4096
 #: Each class keeps matrices of the columns squared, at 48 bytes an entry.
 MAX_CLASS_ENTRIES = 2**27
+#: The start alone: one member, with a network too small to cost anything.
+UNTRAINED = {
+    "n_members": 1,
+    "width": 2,
+    "depth": 0,
+    "n_logistics": 3,
+    "stays_untrained": True,
+}
 _ROUNDS = 32
 # With a time budget, the plan is this many times longer, unless time runs out.
 _BUDGETED_EFFORT = 16

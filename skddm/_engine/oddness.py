@@ -56,11 +56,11 @@ class Oddness:
         oddness._rarity(np.zeros(sample.shape[1], dtype=bool))
         return oddness
 
-    def log_tails(self, values: np.ndarray, _: torch.dtype) -> np.ndarray:
+    def log_tails(self, values: np.ndarray) -> np.ndarray:
         return self._judge(values, Rarity.log_tails)
 
-    def p_values(self, values: np.ndarray, _: torch.dtype) -> np.ndarray:
-        return self._judge(values, Rarity.p_values)
+    def ranks(self, values: np.ndarray) -> np.ndarray:
+        return self._judge(values, Rarity.ranks)
 
     def surprise(self, values: np.ndarray, dtype: torch.dtype) -> np.ndarray:
         """Return how far each cell, given the rest, scores below a typical one.

@@ -1,15 +1,20 @@
 """The p-values of belonging to a class, from its held-out rows."""
 
+from itertools import islice
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 
-from .calibration import by_pattern, p_values
+from .calibration import by_pattern, ranks
 from .held_out import HeldOut
+from .jury import jurors
 from .model import TableModel, is_discrete
+from .problem import Problem
 
 _CACHED_PATTERNS = 256
+# One juror is enough, and more are taken while their matrices hold this many entries.
+_JURY_ENTRIES = 2**21
 
 
 class Ownership(NamedTuple):
@@ -35,10 +40,10 @@ class Ownership(NamedTuple):
     def from_state(cls, state: dict[str, np.ndarray]) -> Self:
         return cls(HeldOut(*(state[name] for name in HeldOut._fields)), state["scores"])
 
-    def p_values(
-        self, seen: dict[bytes, Self], model: TableModel, values: np.ndarray, _: Any
+    def ranks(
+        self, model: TableModel, seen: dict[bytes, Self], values: np.ndarray
     ) -> np.ndarray:
-        """Rank one chunk of rows in every class, to shape (rows, classes).
+        """Rank one chunk of rows in every class, to shape (rows, classes, 2).
 
         ``seen`` carries the references of patterns of gaps from chunk to chunk.
         """
@@ -64,13 +69,22 @@ class Ownership(NamedTuple):
         return type(self)(rows._replace(values=rows.values[:, :0].copy()), scores)
 
     def _rank(self, scores: np.ndarray) -> np.ndarray:
-        """Turn scores of shape (classes, rows, members) into p-values."""
+        """Turn scores of shape (classes, rows, members) into `ranks`."""
         columns = []
         for label, by_member in enumerate(scores):
             in_class = self.rows.labels == label
             members = self.rows.members[in_class]
-            columns.append(p_values(self.scores[in_class], members, by_member))
-        return np.column_stack(columns)
+            columns.append(ranks(self.scores[in_class], members, by_member))
+        return np.stack(columns, axis=1)
+
+
+def ownership_jury(problem: Problem, n_classes: int) -> list[dict[str, Any]]:
+    """Return the states of the jurors that a table needs, each with its `Ownership`."""
+    size = n_classes * problem.shape.n_columns**2
+    return [
+        juror.with_state(Ownership.of(juror.model, juror.held, juror.random).to_state())
+        for juror in islice(jurors(problem, n_classes), max(1, _JURY_ENTRIES // size))
+    ]
 
 
 def reference_cells(model: TableModel, rows: HeldOut) -> np.ndarray:

@@ -85,7 +85,8 @@ class Problem:
                 [seed, getattr(parameters, "n_samples_seen_", 0)]
             )
         self._strata = None if strata is None else strata[self.kept]
-        self._split(weights / weights.mean(), self._strata)
+        self._provisional = provisional
+        self._split(weights / weights.mean())
 
     def refolded(self, previous: TableModel | None = None) -> Self:
         """Return the same problem under new folds, or under those of ``previous``."""
@@ -93,13 +94,13 @@ class Problem:
         other.settings = self.settings | {"fold_seed": int(self.random.integers(2**63))}
         if previous is not None:
             other.settings = previous.bijection.settings
-        other._split(self.data.weights[: self.shape.n_rows], self._strata)
+        other._split(self.data.weights[: self.shape.n_rows])
         other.data = self.data._replace(folds=other.data.folds, own=other.data.own)
         return other
 
     def only(self, columns: np.ndarray) -> Self:
         """Return the problem of some columns, under the same folds."""
-        other, source = copy.copy(self), self.source
+        other, source = self._apart(), self.source
         values = np.vstack([chunk[:, columns] for chunk in self.all_values()])
         other.source = replace(
             source,
@@ -111,15 +112,33 @@ class Problem:
             extra=source.extra[:, columns],
         )
         other.shape = self.shape._replace(n_columns=len(columns))
-        # A stream of its own leaves the whole table's models as they would be.
-        seed = copy.deepcopy(self.random).integers(2**63)
-        other.random = np.random.default_rng([seed, self.settings["fold_seed"]])
         other.settings = self.settings | defaults.settings(self.parameters, other.shape)
         other.settings["n_members"] = self.settings["n_members"]
         other.data = self.data._replace(read=other.source)
         return other
 
-    def _split(self, weights: np.ndarray, strata: np.ndarray | None) -> None:
+    def without(self, unseen: np.ndarray) -> Self:
+        """Return the problem whose reading and `start` ignore the marked rows."""
+        other, kept = self._apart(), ~unseen[self._start_rows]
+        other._start_rows = self._start_rows[kept]
+        other._start_groups = self._start_groups[kept]
+        other.source = self.source.read_from(
+            np.flatnonzero(~unseen), self.parameters, self._provisional
+        )
+        other.data = self.data._replace(read=other.source)
+        return other
+
+    def _apart(self) -> Self:
+        """Copy it, with a random stream that leaves other models as they would be."""
+        other, seed = copy.copy(self), copy.deepcopy(self.random).integers(2**63)
+        other.random = np.random.default_rng([seed, self.settings["fold_seed"]])
+        return other
+
+    def dealt(self, n_folds: int, fraction: float) -> np.ndarray:
+        """Return each row's fold, if each is to hold this share of the rows."""
+        return assign_folds(self.groups, self._keys, self._strata, n_folds, fraction)
+
+    def _split(self, weights: np.ndarray) -> None:
         source, (n_rows, n_columns) = self.source, self.shape
         random = np.random.default_rng(self.settings["fold_seed"])
         size = min(n_rows, max(_START_CELLS // n_columns, 4 * n_columns), 100_000)
@@ -127,7 +146,8 @@ class Problem:
         exact, rounded = source.hashes()
         chance = repeats_are_chance(source.values(self._start_rows), source.discrete)
         groups, keys = group_copies(exact, rounded, chance, self.settings["fold_seed"])
-        self.groups, self._start_groups = groups, groups[self._start_rows]
+        self.groups, self._keys = groups, keys
+        self._start_groups = groups[self._start_rows]
         own = np.bincount(self._start_groups, weights[self._start_rows], n_rows)[groups]
         # Only the rows that the start was fitted on can be left out of it.
         digest = zlib.crc32(exact.tobytes())
@@ -135,8 +155,7 @@ class Problem:
         fraction = defaults.validation_fraction(self.parameters, self.shape)
         folds = np.full(n_rows, TRAIN, np.int8)
         if not (extra := len(source.extra)):
-            n_members = self.settings["n_members"]
-            folds = assign_folds(groups, keys, strata, n_members, fraction)
+            folds = self.dealt(self.settings["n_members"], fraction)
         self.data = TrainingSet(
             source,
             np.r_[weights, np.ones(extra)],
@@ -207,11 +226,6 @@ class Problem:
     def n_distinct(self) -> int:
         """The number of rows, with copies counted once."""
         return int(self.groups.max()) + 1
-
-    @property
-    def validates(self) -> bool:
-        """Whether any row is held out."""
-        return bool((self.data.folds != TRAIN).any())
 
     def deadline(self, share: float = 1.0) -> float | None:
         """Return when a share of ``max_time`` will have passed."""

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from .calibration import TIE, p_values
+from .calibration import TIE, ranks
 
 # In the views' own units, which are logarithms.
 _LEAST_SPREAD = 0.03
@@ -40,7 +40,7 @@ class Rarity(NamedTuple):
         # A row outside its declared bounds is infinitely odd.
         views, cells = views.clip(max=1e9), cells.clip(max=1e9)
         high_cells, last = np.quantile(cells, _HIGH_CELL, axis=0), views.shape[1]
-        views = _with_worst(views, cells - high_cells)
+        views = _with_worst(views, cells - _high_among_others(cells))
         level, high = np.quantile(views, [0.5, 0.85], axis=0)
         spread = high - level + _LEAST_SPREAD
         spread[last:] = spread[last:].clip(min=_LEAST_CELL_SPREAD)
@@ -52,9 +52,9 @@ class Rarity(NamedTuple):
         views = _with_worst(views, cells - self.high_cells)
         return ((views - self.level) / self.spread).max(-1)
 
-    def p_values(self, views: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    def ranks(self, views: np.ndarray, cells: np.ndarray) -> np.ndarray:
         """Rank rows by folds. Both arrays begin with the axes (rows, members)."""
-        return p_values(-self.reference, self.members, -self._highest(views, cells))
+        return ranks(-self.reference, self.members, -self._highest(views, cells))
 
     def log_tails(self, views: np.ndarray, cells: np.ndarray) -> np.ndarray:
         """Return a smooth log p-value, which keeps falling past the held-out rows."""
@@ -72,3 +72,11 @@ class Rarity(NamedTuple):
 def _with_worst(views: np.ndarray, excess: np.ndarray) -> np.ndarray:
     """Append the greatest excess of each row, if it has any cell."""
     return np.concatenate([views, np.sort(excess)[..., -1:]], axis=-1)
+
+
+def _high_among_others(cells: np.ndarray) -> np.ndarray:
+    """Return each column's high loss without each row, as a new row would meet it."""
+    place, share = divmod(_HIGH_CELL * max(len(cells) - 2, 0), 1)
+    near = np.sort(cells, axis=0).take(int(place) + np.arange(3), axis=0, mode="clip")
+    low, high = (np.where(cells > near[k], near[k], near[k + 1]) for k in range(2))
+    return low + share * (high - low)

@@ -150,4 +150,4 @@ def _can_judge(problem: Problem) -> bool:
     """Tell whether there are the time, the memory and the held-out rows for a trial."""
     seconds = problem.parameters.max_time or np.inf
     small = problem.source.cache is not None
-    return seconds >= _LEAST_SECONDS and small and problem.validates
+    return seconds >= _LEAST_SECONDS and small and problem.data.validates

@@ -1,7 +1,7 @@
 """The rows of one fit, read from the user's table by number."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -66,6 +66,14 @@ class Source:
             rounded = np.floor(cells.lower.clip(-1e4, 1e4) * 1000 + 0.318)
             hashes[:, part] = [column_hashes(a).sum(1) for a in (values, rounded)]
         return hashes
+
+    def read_from(
+        self, index: np.ndarray, parameters: SharedParameters, provisional: bool
+    ) -> Self:
+        """Return the same rows, with their columns read from only some of them."""
+        rows = index if self.rows is None else np.unique(self.rows[index])
+        encoding = _encoding(parameters, self.schema, self.table, rows, provisional)
+        return replace(self, encoding=encoding)
 
     def __call__(self, index: np.ndarray) -> Rows:
         return encode_rows(self.encoding, self.values(index), self.device)[0]

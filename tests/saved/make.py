@@ -62,6 +62,9 @@ def cases():
     yield "screened", screened, (totals, y, weights), classes
     idle = np.c_[plain, np.random.default_rng(1).normal(size=(240, 10))]
     yield "shortlist", DDMClassifier(n_orders=1, **SMALL), (idle, y), classes
+    short = idle[:30], y[:30]
+    yield "jury", DDMClassifier(n_orders=1, **SMALL), short, classes
+    yield "detector_jury", DDMOutlierDetector(**SMALL), short[:1], ("score_samples",)
     columns = {
         "month": [datetime.date(2020 + k % 3, 1 + k % 12, 1) for k in range(240)],
         "time": [NOON + datetime.timedelta(seconds=int(1e4 * v)) for v in x],
