@@ -14,6 +14,7 @@ from .contrasts import Contrasts, fit_contrasts
 from .data import (
     ABSENT,
     GIVEN,
+    RECYCLED_BYTES,
     SCORED,
     Axes,
     Rows,
@@ -176,7 +177,10 @@ class Autoregressive(Sequential):
     def sweep_size(self, patterned: bool) -> int:
         # A sweep touches one column at a time, so it can take more rows than a pass.
         row = self.row_size + patterned * N_WARPS * len(self.contrasts.column) ** 2
-        return self._appetite * int(np.clip(2**24 // row, 1, 4096))
+        # Two threads take twice the rows, whose float32 units should still be recycled.
+        units = (self.network.depth + 1) * self.n_members * self.network.width
+        most = np.clip(RECYCLED_BYTES // (9 * units), 2048, 8192)
+        return self._appetite * int(np.clip(2**24 // row, 1, most))
 
     def masks(self) -> Parameters:
         return self.network.masks()

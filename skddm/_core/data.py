@@ -12,6 +12,12 @@ from torch import Tensor
 GIVEN, SCORED, ABSENT = 0, 1, 2
 #: Fewer rows do not fill a vector register, and are slow as the last dimension.
 FEW_ROWS = 16
+#: Arrays up to this size reuse freed memory.
+RECYCLED_BYTES = 31 * 2**20
+
+# glibc recycles blocks only up to the largest that was ever freed, of at most 32 MiB.
+# Without this one, each chunk would take fresh pages, for a third of scoring's time.
+np.empty(RECYCLED_BYTES, np.uint8)
 
 
 def as_tensor(

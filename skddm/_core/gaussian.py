@@ -294,7 +294,9 @@ class Conditioner:
         diagonal = self._diagonal[:, column]
         pull = torch.empty_like(diagonal)
         for groups, known in zip(self._groups, self._known, strict=True):
-            product = groups.whiteners[:, :, column, None] @ known
+            # Only a given cell is known before its turn.
+            read = slice(column if groups.patterns is None else None)
+            product = groups.whiteners[:, :, column, None, read] @ known[:, :, read]
             pull[groups.rows] = product[:, :, 0].transpose(0, 1)
         mean = self._mean[:, column] - pull / diagonal
         return Conditional(mean, self._spread[:, column] / diagonal)

@@ -40,9 +40,12 @@ class Choose(ABC):
         """Return a uniform for the quantile within the component."""
 
     def _pick_member(self, column: int, outputs: Tensor) -> tuple[Tensor, Tensor]:
-        uniform = self._choices(column, outputs)
-        member = (uniform[0] * len(outputs)).long().clamp_(max=len(outputs) - 1)
-        return outputs.gather(0, member.expand(1, *outputs.shape[1:]))[0], uniform[1]
+        """Overwrite the first member's outputs with each row's pick."""
+        (member, uniform), (picked, *others) = self._choices(column, outputs), outputs
+        for number, other in enumerate(others, 1):
+            # Blending by zero or one is exact, and faster than a gather.
+            picked.lerp_(other, (member >= number / len(outputs)).to(other))
+        return picked, uniform
 
     def cluster(self, logits: Tensor) -> Tensor:
         """Pick clusters of a one-member model, by the uniform that picks members."""

@@ -58,6 +58,8 @@ def sweep(model: Autoregressive, rows: Rows, snap: Snap, rule: Rule) -> Tensor:
             heads = outputs["mixture"].unflatten(1, model.head_shape)
             position = rule.number(k, heads, base)
         put(result[k], position, scored)
+        if k + 1 == model.n_columns:
+            break
         tied = model.axes.tied[k]
         lower, upper = snap(k, position) if tied else (position[None], None)
         x = warp_cells(model.warps, lower, upper, slice(k, k + 1)).centre

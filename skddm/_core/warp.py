@@ -1,5 +1,7 @@
 """Monotone maps of each axis, piecewise linear with logarithmic tails."""
 
+from functools import cached_property
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -11,6 +13,7 @@ LINEAR, LOGARITHMIC, QUANTILE = range(3)
 N_WARPS = 3
 # A tail that bends sooner turns a draw a few deviations out into a wild value.
 _BEND = 16.0
+_REACH, _APART = 1e5, 1e6
 
 
 class Warps:
@@ -61,18 +64,28 @@ class Warps:
 
     def inverse(self, value: Tensor, warp: Tensor, column: int) -> Tensor:
         """Undo, for each row of one column, the warp that ``warp`` names."""
-        values, size = self.values[:, column], self.knots.shape[1]
-        # One sorted table serves all warps: each is shifted clear of the last.
-        shift = 1e6 * torch.arange(len(values), device=value.device)
-        table = (values.clamp(-1e5, 1e5) + shift[:, None]).flatten()
-        key = value.clamp(-1e5, 1e5) + shift[warp]
-        piece = torch.searchsorted(table, key.contiguous(), right=True) - warp * size
-        start = (piece - 1).clamp_(min=0)
-        step = value - values.take(warp * size + start)
-        tail = (step.abs() / _BEND).clamp_(max=300).expm1_().copysign_(step) * _BEND
-        step = torch.where((piece == 0) | (piece == size), tail, step)
-        slope = self.slopes[:, column].take(warp * (size + 1) + piece)
-        return self.knots[column].take(start) + step / slope
+        key = torch.add(value.clamp(-_REACH, _REACH), warp, alpha=_APART)
+        # Each warp has one more piece than knots.
+        piece = torch.searchsorted(self._sorted[column], key.contiguous(), right=True)
+        found = self._inverse_pieces[column].index_select(0, (piece + warp).flatten())
+        outside, knot, start, slope = found.T.view(4, *value.shape)
+        step = value - start
+        if (tails := outside.nonzero(as_tuple=True))[0].numel():
+            tail = step[tails] / _BEND
+            step[tails] = tail.abs().clamp_(max=300).expm1_().copysign_(tail) * _BEND
+        return knot.addcdiv(step, slope)
+
+    @cached_property
+    def _sorted(self) -> Tensor:
+        """Return each column's values in one table, each warp clear of the last."""
+        shifts = _APART * torch.arange(len(self.values)).to(self.values)[:, None]
+        return (self.values.clamp(-_REACH, _REACH).transpose(0, 1) + shifts).flatten(1)
+
+    @cached_property
+    def _inverse_pieces(self) -> Tensor:
+        """Return the pieces as (columns, warps x pieces, their four numbers)."""
+        parts = torch.broadcast_tensors(*self._pieces.split_with_sizes(self._sizes))
+        return torch.stack(parts, 3).transpose(0, 1).flatten(1, 2)
 
 
 def fit_warps(rows: Rows, weights: Tensor) -> dict[str, np.ndarray]:
