@@ -1,5 +1,6 @@
 """Rows that a member did not train on, and their scores as if they were new."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -25,6 +26,10 @@ class HeldOut(NamedTuple):
     members: np.ndarray
     own: np.ndarray
 
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
     def take(self, index: np.ndarray | slice) -> Self:
         return type(self)(*(array[index] for array in self))
 
@@ -39,7 +44,7 @@ class HeldOut(NamedTuple):
 
     def followed_by(self, older: Self) -> Self:
         """Append older rows, as far as a bounded number of cells allows."""
-        joined = type(self)(*map(np.concatenate, zip(self, older, strict=True)))
+        joined = self.joined([self, older])
         width = joined.values.shape[1] * (joined.labels.max(initial=0) + 1)
         return joined.first(int(np.clip(_POOLED_CELLS // width, 100, _KEPT_ROWS)))
 

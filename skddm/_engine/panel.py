@@ -37,7 +37,7 @@ class Panel(NamedTuple):
         held = _judged(self.held[:count], shares)
         pairs = zip(held, self.models, strict=False)
         scores = np.concatenate([rows.class_scores(model)[0] for rows, model in pairs])
-        rows = _joined(held)
+        rows = HeldOut.joined(held)
         evidence = self.calibration.evidence(scores[:, None], rows.values, shares)
         return evidence, rows
 
@@ -64,7 +64,7 @@ def calibrated_panel(
         by_member, by_all = np.stack([rows.class_scores(m) for m in models], axis=2)
         alone.append(by_member[:, [number]])
         together.append(by_all)
-    rows, scores = _joined(taken), np.concatenate(together)
+    rows, scores = HeldOut.joined(taken), np.concatenate(together)
     found = fit_calibration(scores, rows.labels, priors, guess)
     if not len(rows.labels):
         return Panel(models, held, found, 0)
@@ -84,10 +84,6 @@ def _judged(held: Sequence[HeldOut], priors: np.ndarray) -> list[HeldOut]:
     """Keep a bounded number of rows, of the classes that were trained."""
     most = max(_LEAST_ROWS, _SCORES // len(priors)) // len(held)
     return [rows.take(np.flatnonzero(priors[rows.labels] > 0)[:most]) for rows in held]
-
-
-def _joined(held: Sequence[HeldOut]) -> HeldOut:
-    return HeldOut(*map(np.concatenate, zip(*held, strict=True)))
 
 
 def _boosted(
