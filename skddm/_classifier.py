@@ -16,7 +16,7 @@ from ._engine.checks import Range
 from ._engine.held_out import HeldOut, draw_held_out
 from ._engine.history import History, mean_history
 from ._engine.joint import ConditionalDDM, log_posterior
-from ._engine.jury import judges
+from ._engine.jury import Jury
 from ._engine.labels import (
     check_labels,
     check_priors,
@@ -318,11 +318,13 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         ``train`` is also told by what share of the time its order must be done.
         """
         self._find_screens(problem)
-        self._jury = ownership_jury(problem, len(self.classes_))
+        # The rows of a later chunk, or those that follow a long table, are new enough.
+        wanted = previous is None or (self._jury and older is None)
+        self._jury: Jury = ownership_jury(problem, len(self.classes_)) if wanted else []
         starts, models, histories, held = self._starts(problem, previous), [], [], []
         draft = self._draft([fold for fold, _ in starts], first=previous is None)
         n_runs = len(starts) + (len(draft.starts) if draft else 0)
-        shares = (number / n_runs for number in range(1, n_runs + 1))
+        shares = iter(np.linspace(min(problem.spent(), 1), 1, n_runs + 1)[1:].tolist())
         for fold, start in starts:
             model, history = train(fold, start, next(shares))
             models.append(model)
@@ -332,7 +334,7 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         if older is not None:
             held[0] = held[0].followed_by(older)
         self._ownership = Ownership.of(models[0], held[0], problem.random).to_state()
-        ranked = [each["state"] for each in self._jury] or [self._ownership]
+        ranked = [state for _, state in self._jury] or [self._ownership]
         labels = np.concatenate([state["labels"] for state in ranked])
         self.n_held_out_ = np.bincount(labels, minlength=len(self.classes_))
         if self.temperature == "auto":
@@ -535,7 +537,7 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
             )
         rankers = [
             partial(Ownership.from_state(state).ranks, model, {})
-            for model, state in judges(self._jury, self._model, self._ownership)
+            for model, state in self._jury or [(self._model, self._ownership)]
         ]
         pooled = self._map(lambda _, x, __: p_values(rank(x) for rank in rankers), X)
         return pooled * (self.class_prior_ > 0)

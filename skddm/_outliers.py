@@ -19,13 +19,14 @@ from ._engine.checks import COUNT, Range, one_of
 from ._engine.conditioning import draw_missing
 from ._engine.folds import column_hashes
 from ._engine.held_out import HeldOut, draw_held_out, resample
-from ._engine.jury import Juror, judges, jurors
+from ._engine.jury import Juror, Jury, jurors
 from ._engine.model import TableModel
 from ._engine.oddness import Oddness
 from ._engine.problem import Problem
 
 _AUTO_LEVEL = 0.05
 _CANDIDATES = 8
+_JURY_TIME = 0.25
 _FIRST_BATCH, _COMPLETED_BATCH = 16, 128
 # A share is read off part of the training rows if this many of them lie within it.
 _FEWEST_FLAGGED = 10
@@ -40,7 +41,7 @@ class DDMOutlierDetector(OutlierMixin, BaseDDM):
     likely cell, and by its distances to a few and to many training rows. Each is
     standardised on held-out rows with the same cells hidden, and the most alarming
     one counts. Units do not matter. The fitted detector holds up to 7,000 training
-    rows.
+    rows, and more in the :ref:`jury <jury>` of a table with few rows for its columns.
 
     The parameters and attributes that are not listed here are those of
     `DDMDensity`, apart from its latents and clusters. `bijection` must be
@@ -102,8 +103,11 @@ class DDMOutlierDetector(OutlierMixin, BaseDDM):
         with self._fitting(X) as previous:
             problem = Problem(self, X, sample_weight, X_val=X_val, previous=previous)
             start = previous or problem.start()
-            self._jury = [
-                j.with_state(_fit_oddness(problem, j)) for j in jurors(problem)
+            # Rows that follow a long table are new enough to its model.
+            wanted = previous is None or self._jury
+            self._jury: Jury = [
+                (juror.model, _fit_oddness(problem, juror, _JURY_TIME))
+                for juror in (jurors(problem, 1, _JURY_TIME) if wanted else ())
             ]
             # Calibration follows, and takes longer if it has gaps to fill.
             some = problem.source.values(np.arange(min(problem.shape.n_rows, 1000)))
@@ -113,7 +117,7 @@ class DDMOutlierDetector(OutlierMixin, BaseDDM):
             held = _held_out(problem, self._model)
             everyone = np.arange(problem.shape.n_rows)
             whole = Juror(self._model, everyone, held, problem.random)
-            self._oddness = _fit_oddness(problem, whole)
+            self._oddness = _fit_oddness(problem, whole, 0.8)
             self.offset_ = self._threshold(problem, X)
         return self
 
@@ -152,7 +156,7 @@ class DDMOutlierDetector(OutlierMixin, BaseDDM):
         return rows[: len(scores)], scores
 
     def _judges(self) -> list[Oddness]:
-        saved = judges(self._jury, self._model, self._oddness)
+        saved = self._jury or [(self._model, self._oddness)]
         return [Oddness.from_state(model, state) for model, state in saved]
 
     def _ask(self, verdict: Callable[..., np.ndarray], X: Any) -> np.ndarray:
@@ -289,12 +293,12 @@ def _held_out(problem: Problem, model: TableModel) -> HeldOut:
     )
 
 
-def _fit_oddness(problem: Problem, juror: Juror) -> dict[str, Any]:
+def _fit_oddness(problem: Problem, juror: Juror, time_share: float) -> dict[str, Any]:
     model, seen, held_out, random = juror
     size = min(_SAMPLE_ROWS, _SAMPLE_CELLS // problem.shape.n_columns)
     index = resample(seen, problem.data.weights, random, size)
     tables = [problem.source.values(index), held_out.values]
-    sample, completed = _complete(model, tables, random, problem.deadline(0.8))
+    sample, completed = _complete(model, tables, random, problem.deadline(time_share))
     held_out = held_out.take(slice(len(completed)))._replace(values=completed)
     return Oddness.of(model, sample, held_out).to_state()
 

@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from skddm import DDMClassifier, DDMOutlierDetector
+from skddm._engine import ownership
 from skddm._engine.rarity import _high_among_others
 
 QUICK = {"width": 8, "n_members": 1, "random_state": 0}
@@ -52,6 +53,21 @@ def test_a_juror_may_lack_a_column_a_category_or_a_class(rng):
     assert (p > 0).all()
     assert_array_equal(p[:, 2], 1)
     assert np.isfinite(DDMOutlierDetector(**QUICK).fit(X).score_samples(X)).all()
+
+
+def test_a_warm_start_keeps_a_jury_but_founds_none(rng):
+    X, detector = skewed(rng, 80, 20), DDMOutlierDetector(**QUICK, warm_start=True)
+    assert_allclose(detector.fit(X[:30]).fit(X[:31]).p_values(50 * X[:1]), 1 / 32)
+    detector = DDMOutlierDetector(**QUICK, warm_start=True).fit(X).fit(X[:31])
+    assert detector.p_values(50 * X[:1]) > 0.1
+
+
+@pytest.mark.parametrize(("n_members", "count"), [(1, 10), (3, 30)])
+def test_a_large_jury_holds_out_what_the_members_do(n_members, count, rng, monkeypatch):
+    monkeypatch.setattr(ownership, "_JURY_ENTRIES", 0)
+    model = DDMClassifier(**PLAIN | {"n_members": n_members})
+    model.fit(skewed(rng, 60, 25), np.arange(60) % 2)
+    assert_array_equal(model.n_held_out_, count)
 
 
 def test_a_stream_goes_on_to_rank_against_its_later_rows(rng):

@@ -25,7 +25,7 @@ from skddm import (
 X = pd.DataFrame(make_moons(3000, noise=0.1, random_state=0)[0])
 X.columns = ["east", "north"]
 X["height"] = X["east"] * X["north"] + np.random.default_rng(0).normal(0, 0.2, len(X))
-X_train, X_test = train_test_split(X, test_size=0.5, random_state=0)
+X_train, X_test = train_test_split(X, test_size=2000, random_state=0)
 model = DDMDensity(max_clusters=0, random_state=0).fit(X_train)
 
 # %%
@@ -44,7 +44,8 @@ _ = LatentDisplay.from_estimator(model, X_test)
 # %%
 # A model that has hardly trained leaves dependence between its latents, though
 # their marginals look almost right.
-rushed = DDMDensity(learning_rate=1e-6, max_clusters=0, random_state=0).fit(X_train)
+rushed = DDMDensity(learning_rate=1e-6, n_members=1, max_clusters=0, random_state=0)
+rushed.fit(X_train)
 _ = LatentDisplay.from_estimator(rushed, X_test)
 
 # %%
@@ -53,7 +54,7 @@ _ = LatentDisplay.from_estimator(rushed, X_test)
 _ = SparsityCurveDisplay.from_estimator(
     DDMDensity(bijection="dense", depth=1, random_state=0),
     X_train,
-    [0.001, 0.01, 0.1, 0.5],
+    [0.001, 0.03, 0.5],
     cv=2,
 )
 plt.show()

@@ -22,7 +22,7 @@ X_train, X_test, y_train, y_test = train_test_split(
 pipeline = Pipeline(
     [("pca", PCA()), ("ddm", DDMClassifier(n_members=1, n_orders=1, random_state=0))]
 )
-components, weights = [6, 12, 20], [0, 1.5]
+components, weights = [8, 16], [0, 1.5]
 grid = {"pca__n_components": components, "ddm__foreign_weight": weights}
 search = GridSearchCV(pipeline, grid, scoring="neg_log_loss", cv=2)
 search.fit(X_train, y_train)

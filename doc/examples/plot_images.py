@@ -39,7 +39,7 @@ plt.show()
 classifier = DDMClassifier(
     image_shape=(8, 8), validation_fraction=0.25, max_time=6, random_state=0
 ).fit(train, y_train)
-angles = np.arange(0, 181, 15)
+angles = np.arange(0, 181, 30)
 turned = [
     rotate(test.reshape(-1, 8, 8), angle, (1, 2), reshape=False, order=0).reshape(
         -1, 64

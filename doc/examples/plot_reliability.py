@@ -23,7 +23,7 @@ X += random.normal(0, 0.25, X.shape)
 
 known, strangers = y < 3, X[y == 3]
 X_train, X_test, y_train, y_test = train_test_split(
-    X[known], y[known], test_size=0.6, random_state=0
+    X[known], y[known], test_size=0.8, random_state=0
 )
 model = DDMClassifier(random_state=0).fit(X_train, y_train)
 print(f"Accuracy on the known classes: {model.score(X_test, y_test):.1%}")

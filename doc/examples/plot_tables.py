@@ -15,13 +15,13 @@ from sklearn.impute import IterativeImputer
 from skddm import DDMDensity, DDMImputer
 
 rng = np.random.default_rng(0)
-km = rng.gamma(2, 3, 2400)
-fare = np.round(2 * (3 + 32 * (1 - np.exp(-km / 7))) * rng.lognormal(0, 0.05, 2400)) / 2
-card = rng.random(2400) < 0.65
-tip = np.where(card, fare * rng.beta(12, 50, 2400), 0).round(2)
+km = rng.gamma(2, 3, 1400)
+fare = np.round(2 * (3 + 32 * (1 - np.exp(-km / 7))) * rng.lognormal(0, 0.05, 1400)) / 2
+card = rng.random(1400) < 0.65
+tip = np.where(card, fare * rng.beta(12, 50, 1400), 0).round(2)
 paid = np.where(card, "card", "cash")
 trips = pd.DataFrame({"km": km, "fare": fare, "paid": paid, "tip": tip})
-train, test = trips[:2000], trips[2000:]
+train, test = trips[:1000], trips[1000:]
 
 synthetic = DDMDensity(random_state=0).fit(train).sample(len(test), random_state=0)
 print(synthetic.head())

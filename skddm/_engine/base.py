@@ -111,6 +111,8 @@ class BaseDDM(SharedParameters, BaseEstimator):
         state = {**vars(self), "format_version": FORMAT_VERSION}
         if "_model" in state:
             state["_model"] = self._model.to_state()
+        if jury := state.get("_jury"):
+            state["_jury"] = [(model.to_state(), rest) for model, rest in jury]
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -123,4 +125,6 @@ class BaseDDM(SharedParameters, BaseEstimator):
             )
         if "_model" in state:
             state["_model"] = TableModel.from_state(state["_model"])
+        if jury := state.get("_jury"):
+            state["_jury"] = [(TableModel.from_state(m), rest) for m, rest in jury]
         self.__dict__.update(state)

@@ -1,20 +1,20 @@
 """The p-values of belonging to a class, from its held-out rows."""
 
-from itertools import islice
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 
+from .._core.batches import TRAIN
 from .calibration import by_pattern, ranks
 from .held_out import HeldOut
-from .jury import jurors
+from .jury import Jury, jurors
 from .model import TableModel, is_discrete
 from .problem import Problem
 
 _CACHED_PATTERNS = 256
-# One juror is enough, and more are taken while their matrices hold this many entries.
-_JURY_ENTRIES = 2**21
+# The entries of its matrices, and the share of ``max_time``, that suit a jury.
+_JURY_ENTRIES, _JURY_TIME = 2**21, 0.1
 
 
 class Ownership(NamedTuple):
@@ -78,13 +78,21 @@ class Ownership(NamedTuple):
         return np.stack(columns, axis=1)
 
 
-def ownership_jury(problem: Problem, n_classes: int) -> list[dict[str, Any]]:
-    """Return the states of the jurors that a table needs, each with its `Ownership`."""
-    size = n_classes * problem.shape.n_columns**2
-    return [
-        juror.with_state(Ownership.of(juror.model, juror.held, juror.random).to_state())
-        for juror in islice(jurors(problem, n_classes), max(1, _JURY_ENTRIES // size))
-    ]
+def ownership_jury(problem: Problem, n_classes: int) -> Jury:
+    """Return the jurors that a table needs, each with the state of its `Ownership`.
+
+    Large ones are added only until they hold out as many rows as the members do.
+    """
+    data, size = problem.data, n_classes * problem.shape.n_columns**2
+    assert data.labels is not None
+    lacking = np.bincount(data.labels[data.folds != TRAIN], minlength=n_classes)
+    jury: Jury = []
+    for model, _, held, random in jurors(problem, n_classes, _JURY_TIME):
+        jury.append((model, Ownership.of(model, held, random).to_state()))
+        lacking -= np.bincount(held.labels, minlength=n_classes)
+        if (len(jury) + 1) * size > _JURY_ENTRIES and lacking.max() <= 0:
+            break
+    return jury
 
 
 def reference_cells(model: TableModel, rows: HeldOut) -> np.ndarray:

@@ -232,6 +232,10 @@ class Problem:
         budget = self.parameters.max_time
         return None if budget is None else self.began + share * budget
 
+    def spent(self) -> float:
+        """Return the share of ``max_time`` that has passed."""
+        return (time.time() - self.began) / (self.parameters.max_time or np.inf)
+
     def some_values(self, most: int) -> np.ndarray:
         """Return a fixed random sample of the training rows."""
         n_rows, random = self.shape.n_rows, np.random.default_rng(0)
