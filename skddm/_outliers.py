@@ -1,5 +1,6 @@
 """The outlier detector."""
 
+import copy
 import math
 import time
 from collections.abc import Callable
@@ -27,6 +28,7 @@ from ._engine.problem import Problem
 _AUTO_LEVEL = 0.05
 _CANDIDATES = 8
 _JURY_TIME = 0.25
+_GIANTS = 10
 _FIRST_BATCH, _COMPLETED_BATCH = 16, 128
 # A share is read off part of the training rows if this many of them lie within it.
 _FEWEST_FLAGGED = 10
@@ -103,21 +105,22 @@ class DDMOutlierDetector(OutlierMixin, BaseDDM):
         with self._fitting(X) as previous:
             problem = Problem(self, X, sample_weight, X_val=X_val, previous=previous)
             start = previous or problem.start()
+            even = _without_giants(problem)
             # Rows that follow a long table are new enough to its model.
             wanted = previous is None or self._jury
             self._jury: Jury = [
-                (juror.model, _fit_oddness(problem, juror, _JURY_TIME))
-                for juror in (jurors(problem, 1, _JURY_TIME) if wanted else ())
+                (juror.model, _fit_oddness(even, juror, _JURY_TIME))
+                for juror in (jurors(even, 1, _JURY_TIME) if wanted else ())
             ]
             # Calibration follows, and takes longer if it has gaps to fill.
             some = problem.source.values(np.arange(min(problem.shape.n_rows, 1000)))
             share = 0.4 if np.isnan(some).any() else 0.8
             share *= 1 if self.contamination == "auto" else 0.75
             self._keep(problem, *problem.train(start, time_share=share))
-            held = _held_out(problem, self._model)
+            held = _held_out(even, self._model)
             everyone = np.arange(problem.shape.n_rows)
             whole = Juror(self._model, everyone, held, problem.random)
-            self._oddness = _fit_oddness(problem, whole, 0.8)
+            self._oddness = _fit_oddness(even, whole, 0.8)
             self.offset_ = self._threshold(problem, X)
         return self
 
@@ -281,6 +284,20 @@ def _log_tails(panel: list[Oddness], values: np.ndarray, _: Any) -> np.ndarray:
 
 def _p_values(panel: list[Oddness], values: np.ndarray, _: Any) -> np.ndarray:
     return p_values(judge.ranks(values) for judge in panel)
+
+
+def _without_giants(problem: Problem) -> Problem:
+    """Cap the heaviest rows and copies, which alone would show no spread of scores."""
+    other, weights, groups = (
+        copy.copy(problem),
+        problem.data.weights.copy(),
+        problem.groups,
+    )
+    totals = np.bincount(groups, weights[: len(groups)])
+    most = np.sort(totals)[-1 - min(len(totals) // 3, _GIANTS)]
+    weights[: len(groups)] *= np.minimum(1, most / totals)[groups]
+    other.data = problem.data._replace(weights=weights)
+    return other
 
 
 def _held_out(problem: Problem, model: TableModel) -> HeldOut:

@@ -262,3 +262,23 @@ def test_explain_names_a_wrong_unit_that_recurs_in_the_training_rows(rng):
     detector = DDMOutlierDetector(random_state=0).fit(X)
     assert detector.explain(X[:4], n_columns=1).ravel().tolist() == [3] * 4
     assert detector.explain(X[:0]).shape == (0, 3)
+
+
+def normal_rows(n_rows, seed=0):
+    return np.random.default_rng(seed).normal(size=(n_rows, 20))
+
+
+@pytest.mark.parametrize("n_rows", [50, 70])
+def test_one_heavy_row_does_not_make_all_others_odd(n_rows):
+    weights = np.r_[2 * n_rows, np.ones(n_rows - 1)]
+    detector = DDMOutlierDetector(width=8, random_state=1)
+    detector.fit(normal_rows(n_rows, 1), sample_weight=weights)
+    assert np.mean(detector.predict(normal_rows(300, 9)) < 0) < 0.15
+
+
+def test_gross_errors_in_every_fold_do_not_hide_each_other():
+    X, new = normal_rows(59), normal_rows(20, 9)
+    X[range(3), range(3)] = new[:, 10] = 1000
+    detector = DDMOutlierDetector(width=8, random_state=0)
+    assert (detector.fit_predict(X)[:3] == -1).all()
+    assert (detector.predict(new) == -1).all()

@@ -116,3 +116,13 @@ def test_a_first_column_keeps_what_it_learned_of_later_ones(rng):
         model = DDMDensity(random_state=seed).fit(X[:1000])
         # Given its square, x lies near one of two points; alone it scores -1.42.
         assert model.score_samples(X[1000:], given=[1]).mean() > -0.4
+
+
+@pytest.mark.parametrize("n_factors", [0, 3])
+def test_gaps_do_not_turn_chance_into_correlations(n_factors, rng):
+    loadings = rng.normal(size=(n_factors, 20))
+    truth = stats.multivariate_normal(cov=np.eye(20) + loadings.T @ loadings, seed=rng)
+    X, fresh = truth.rvs(60), truth.rvs(300)
+    X[rng.random(X.shape) < 0.3] = np.nan
+    model = DDMDensity(width=8, random_state=0).fit(X)
+    assert model.score(fresh) > truth.logpdf(fresh).mean() - 2 - n_factors

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from .data import ABSENT
+from .gaps import fill_gaps
 from .gaussian import Gaussians, determined, inverse_factor, leave_out
 
 _RIDGES = (1e-9, 1e-6, 1e-4, 1e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0, 3.0, 30.0)
@@ -155,26 +155,3 @@ def _shrink(
         if ridge.min() <= _SLIGHT and not better.any():
             break
     return tuple(best[1:])
-
-
-def fill_gaps(x: Tensor, roles: Tensor, weights: Tensor) -> Tensor:
-    """Fill absent cells by stochastic EM, one Gibbs sweep per estimate."""
-    absent = roles == ABSENT
-    columns = absent.any(1).nonzero()[:, 0].tolist()
-    x, share = x * ~absent, weights / weights.sum()
-    ridge = min(1.0, x.shape[1] / x.shape[2]) * 0.02 * torch.eye(x.shape[1]).to(x)
-    generator = torch.Generator().manual_seed(0)
-    for _ in range(30 if x.shape[1] <= 100 else 3):
-        mean = (x @ share)[..., None]
-        x = x - mean
-        precision = torch.linalg.inv((x * share) @ x.mT + ridge)
-        for k in columns:
-            rows = absent[k].nonzero()[:, 0]
-            noise = torch.randn(len(rows), generator=generator, dtype=torch.float32).to(
-                x
-            )
-            pull = (precision[:, k, None] @ x[..., rows])[:, 0]
-            diagonal = precision[:, k, k, None]
-            x[:, k, rows] += noise * diagonal.rsqrt() - pull / diagonal
-        x = x + mean
-    return x

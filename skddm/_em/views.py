@@ -11,7 +11,7 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.utils.extmath import randomized_svd
 
 from .._core.data import ABSENT, as_tensor, isolated
-from .._core.shrinkage import fill_gaps
+from .._core.gaps import fill_gaps
 
 MAX_DIMENSIONS = 64
 _MAX_CATEGORIES = 16

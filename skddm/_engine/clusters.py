@@ -20,8 +20,8 @@ from .._core.bijection import Bijection
 from .._core.chance import clearly_positive
 from .._core.clustered import Clustered
 from .._core.data import as_tensor, isolated
+from .._core.gaps import fill_gaps
 from .._core.gaussian import WIDE, determined
-from .._core.shrinkage import fill_gaps
 from .._core.warp import LINEAR
 from .conditioning import draw_missing
 from .defaults import UNTRAINED

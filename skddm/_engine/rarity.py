@@ -17,6 +17,11 @@ _LEAST_SPREAD = 0.03
 _HIGH_CELL, _LEAST_CELL_SPREAD = 0.95, 1.0
 # In spreads. One cell says little of rows that are odd as a whole, so it starts behind.
 _CELL_HANDICAP = 1.0
+# What the spread of a distance, and that of the highest view, gain from a lone row.
+# Those of few rows can be small by chance; the gain falls with the square of the rows.
+_DISTANCE_DOUBT, _TAIL_DOUBT = 1.0, 4.0
+# A held-out row is a gross error if a distance is this high, in spreads and in itself.
+_GROSS = (10.0, 1.6)
 _TAILS = np.array([1, 0.75, 0.5, 0.25, 0.1, 0.05, 0.02, 0.01])
 _MEDIAN = 2
 
@@ -25,7 +30,8 @@ class Rarity(NamedTuple):
     """The usual level and spread of each view, and the held-out rows' highest.
 
     ``members`` tells which member scored each held-out row, and ``high_cells``
-    holds a high loss of each column.
+    holds a high loss of each column. ``sound`` marks the rows that are no gross
+    error: those would stretch the smooth tail, and so hide their like.
     """
 
     level: np.ndarray
@@ -33,6 +39,7 @@ class Rarity(NamedTuple):
     reference: np.ndarray
     members: np.ndarray
     high_cells: np.ndarray
+    sound: np.ndarray
 
     @classmethod
     def of(cls, views: np.ndarray, cells: np.ndarray, members: np.ndarray) -> Self:
@@ -43,10 +50,15 @@ class Rarity(NamedTuple):
         views = _with_worst(views, cells - _high_among_others(cells))
         level, high = np.quantile(views, [0.5, 0.85], axis=0)
         spread = high - level + _LEAST_SPREAD
+        spread[0] += np.sqrt(2 * cells.shape[1]) / len(views) ** 2
+        spread[1:last] += _DISTANCE_DOUBT / len(views) ** 2
+        gross = views - level > np.maximum(_GROSS[0] * spread, _GROSS[1])
         spread[last:] = spread[last:].clip(min=_LEAST_CELL_SPREAD)
         level[last:] += _CELL_HANDICAP * spread[last:]
         reference = ((views - level) / spread).max(1)
-        return cls(level, spread, reference, members, high_cells)
+        return cls(
+            level, spread, reference, members, high_cells, ~gross[:, 1:last].any(1)
+        )
 
     def _highest(self, views: np.ndarray, cells: np.ndarray) -> np.ndarray:
         views = _with_worst(views, cells - self.high_cells)
@@ -58,12 +70,14 @@ class Rarity(NamedTuple):
 
     def log_tails(self, views: np.ndarray, cells: np.ndarray) -> np.ndarray:
         """Return a smooth log p-value, which keeps falling past the held-out rows."""
-        tails = np.maximum(_TAILS, 1 / (len(self.reference) + 1))
-        knots = np.quantile(self.reference, 1 - tails, method="weibull")
+        reference = self.reference[self.sound]
+        tails = np.maximum(_TAILS, 1 / (len(reference) + 1))
+        knots = np.quantile(reference, 1 - tails, method="weibull")
         # Tied quantiles move apart, so that a tied row gets their largest tail.
         gaps = 0.02 * np.arange(len(tails))
         knots, logs = np.maximum.accumulate(knots - gaps) + gaps, np.log(tails)
-        fall = max(logs[_MEDIAN] - logs[-1], 1) / (knots[-1] - knots[_MEDIAN])
+        span = knots[-1] - knots[_MEDIAN] + _TAIL_DOUBT / len(reference) ** 2
+        fall = max(logs[_MEDIAN] - logs[-1], 1) / span
         highest = self._highest(views, cells) - TIE
         beyond = fall * np.maximum(highest - knots[-1], 0)
         return (np.interp(highest, knots, logs) - beyond).mean(1)

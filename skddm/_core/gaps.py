@@ -1,0 +1,62 @@
+"""Draw the absent cells of warped rows, so that moments can be taken."""
+
+import torch
+from torch import Tensor
+
+from .data import ABSENT
+
+# How far correlations may shrink: they are divided by one more than these.
+_RIDGES = (30.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.0)
+# The sweeps that choose among those, and the most rows that they judge by.
+_CHOOSING, _JUDGED_ROWS = (0, 2, 6, 14), 1000
+
+
+def fill_gaps(x: Tensor, roles: Tensor, weights: Tensor) -> Tensor:
+    """Fill absent cells by stochastic EM, one Gibbs sweep per estimate.
+
+    Drawn cells would confirm any correlation that chance gave a few rows. So the
+    shrinkage and the size of the draws follow left-out errors on observed cells.
+    """
+    absent = roles == ABSENT
+    columns = absent.any(1).nonzero()[:, 0].tolist()
+    # Each draw reads whole rows, so those lie together in memory.
+    x, shares = (x * ~absent).mT.contiguous().mT, weights / weights.sum()
+    generator = torch.Generator().manual_seed(0)
+    ridges: tuple[float, ...] = _RIDGES
+    some = slice(None, None, 1 + x.shape[2] // _JUDGED_ROWS)
+    floor = 0.02 * min(1.0, x.shape[1] / x.shape[2])
+    for sweep in range(30 if x.shape[1] <= 100 else 3):
+        mean = (x @ shares)[..., None]
+        x = x - mean
+        scatter, least = (x * shares) @ x.mT, torch.inf
+        judged = x[..., some], shares[some], ~absent[:, some]
+        for ridge in _RIDGES if sweep in _CHOOSING else ridges:
+            covariance = scatter / (1 + ridge)
+            covariance.diagonal(0, 1, 2).mul_(1 + ridge).add_(floor)
+            trial = torch.linalg.inv(covariance)
+            errors = _left_out_errors(trial, ridge, *judged)
+            if (loss := float(errors.log().sum())) > least:
+                break
+            least, ridges, precision, deviations = loss, (ridge,), trial, errors
+        for k in columns:
+            rows = absent[k].nonzero()[:, 0]
+            noise = torch.randn(len(rows), generator=generator, dtype=torch.float32)
+            line = precision[:, k, None]
+            pull = (line @ x.mT.index_select(1, rows).mT)[:, 0] / line[..., k]
+            x[:, k, rows] += noise.to(x) * deviations[:, k, None] - pull
+        x = x + mean
+    return x.contiguous()
+
+
+def _left_out_errors(
+    precision: Tensor, ridge: float, x: Tensor, shares: Tensor, observed: Tensor
+) -> Tensor:
+    """Return the typical error of each column given the rest, as (warps, columns)."""
+    pulls, diagonal = precision @ x, precision.diagonal(0, 1, 2)
+    errors = pulls / diagonal[..., None]
+    distances = (pulls * x).sum(1, keepdim=True) - pulls * errors
+    errors /= (1 - shares * (1 + distances / (1 + ridge))).clamp_(min=0.02)
+    # One pseudo-row of the fitted variance serves a column that is seldom seen.
+    counts = observed * shares / shares.mean()
+    squares = (errors.square_() * counts).sum(2) + 1 / diagonal
+    return (squares / (counts.sum(1) + 1)).sqrt_()
