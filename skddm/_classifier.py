@@ -334,8 +334,8 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         if older is not None:
             held[0] = held[0].followed_by(older)
         self._ownership = Ownership.of(models[0], held[0], problem.random).to_state()
-        ranked = [state for _, state in self._jury] or [self._ownership]
-        labels = np.concatenate([state["labels"] for state in ranked])
+        judges = self._judges(models[0])
+        labels = np.concatenate([state["labels"] for _, state in judges])
         self.n_held_out_ = np.bincount(labels, minlength=len(self.classes_))
         if self.temperature == "auto":
             screened = partial(self._screened, models[0])
@@ -348,6 +348,10 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         else:
             self._keep_rule(Calibration(float(self.temperature)), None)
         return Orders(models), mean_history(histories)
+
+    def _judges(self, first: TableModel) -> Jury:
+        """Return what ranks rows for ownership: the jury, or else the first order."""
+        return self._jury or [(first, self._ownership)]
 
     def _draft(self, folds: list[Problem], first: bool) -> Draft | None:
         """Seek a shortlist in a first fit; a later one only continues it."""
@@ -537,7 +541,7 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
             )
         rankers = [
             partial(Ownership.from_state(state).ranks, model, {})
-            for model, state in self._jury or [(self._model, self._ownership)]
+            for model, state in self._judges(self._model)
         ]
         pooled = self._map(lambda _, x, __: p_values(rank(x) for rank in rankers), X)
         return pooled * (self.class_prior_ > 0)

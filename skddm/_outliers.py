@@ -13,7 +13,7 @@ import numpy as np
 from sklearn.base import OutlierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from ._core.batches import TRAIN, VALIDATE
+from ._core.batches import VALIDATE
 from ._engine.base import BaseDDM
 from ._engine.calibration import p_values
 from ._engine.checks import COUNT, Range, one_of
@@ -288,21 +288,18 @@ def _p_values(panel: list[Oddness], values: np.ndarray, _: Any) -> np.ndarray:
 
 def _without_giants(problem: Problem) -> Problem:
     """Cap the heaviest rows and copies, which alone would show no spread of scores."""
-    other, weights, groups = (
-        copy.copy(problem),
-        problem.data.weights.copy(),
-        problem.groups,
-    )
+    weights, groups = problem.data.weights.copy(), problem.groups
     totals = np.bincount(groups, weights[: len(groups)])
     most = np.sort(totals)[-1 - min(len(totals) // 3, _GIANTS)]
     weights[: len(groups)] *= np.minimum(1, most / totals)[groups]
+    other = copy.copy(problem)
     other.data = problem.data._replace(weights=weights)
     return other
 
 
 def _held_out(problem: Problem, model: TableModel) -> HeldOut:
     data = problem.data._replace(labels=np.zeros(len(problem.data.folds), int))
-    if (data.folds == TRAIN).all():
+    if not data.validates:
         # Only copies of one row leave nothing to hold out.
         data = data._replace(folds=np.full_like(data.folds, VALIDATE))
     return draw_held_out(
