@@ -29,6 +29,10 @@ def twins(seed, n_labels=10, n_rows=600):
     return X, y, np.where(np.arange(n_rows) < 4 * n_labels, y, -1)
 
 
+def guessed_as(shares, doubt, parting):
+    return Guesses(shares, doubt, 0.2, parting, trials=None, vote=None)
+
+
 def parted(X, y, labels, correlation):
     """Return guesses that confuse classes 0 and 1, before and after they are parted."""
     guessed = np.where((y < 2) & (labels < 0), X[:, 0] > np.median(X[y < 2, 0]), y)
@@ -38,7 +42,7 @@ def parted(X, y, labels, correlation):
     parting = np.ones((4, 4))
     parting[0, 1] = parting[1, 0] = correlation
     views = make_views(X, np.zeros(X.shape[1], int))
-    return shares, part_overlaps(views, labels, Guesses(shares, 0.3, 0.2, parting))
+    return shares, part_overlaps(views, labels, guessed_as(shares, 0.3, parting))
 
 
 def test_pair_correlations_match_a_direct_sum(rng):
@@ -73,7 +77,7 @@ def test_the_vote_tells_which_pair_overlaps_under_unequal_labels(n_labels, rng):
     ],
 )
 def test_overlap_is_relative_and_needs_labels(counts, doubt, correlation, expected):
-    guesses = Guesses(None, doubt, 0.0, np.full((len(counts),) * 2, correlation))
+    guesses = guessed_as(None, doubt, np.full((len(counts),) * 2, correlation))
     assert _overlaps(guesses, np.array(counts))[0, 1] == pytest.approx(expected)
 
 
@@ -90,7 +94,7 @@ def test_a_row_whose_rival_is_another_class_is_left():
     X, y, labels = twins(0, n_labels=20)
     before = parted(X, y, labels, 0.0)[0]
     before[-20:] = [0.6, 0.1, 0.29, 0.01]
-    guesses = Guesses(before, 0.3, 0.2, np.kron(1 - np.diag([1, 0]), np.ones((2, 2))))
+    guesses = guessed_as(before, 0.3, np.kron(1 - np.diag([1, 0]), np.ones((2, 2))))
     after = part_overlaps(make_views(X, np.zeros(6, int)), labels, guesses)
     assert_array_equal(after[-20:], before[-20:])
     assert not np.allclose(after, before)

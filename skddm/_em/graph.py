@@ -59,13 +59,14 @@ class Graph:
         scale = sparse.diags_array(1 / roots)
         return scale @ self.weights @ scale, roots
 
-    def _by_node(self, values: np.ndarray) -> np.ndarray:
+    def by_node(self, values: np.ndarray) -> np.ndarray:
+        """Sum the values of each node's rows."""
         sums = np.zeros((self.weights.shape[0], values.shape[1]))
         np.add.at(sums, self.nodes, values)
         return sums
 
     def _node_means(self, values: np.ndarray) -> np.ndarray:
-        return self._by_node(values) / np.bincount(self.nodes)[:, None]
+        return self.by_node(values) / np.bincount(self.nodes)[:, None]
 
     def spread(self, targets: np.ndarray) -> np.ndarray:
         """Extend the non-zero entries of each column smoothly, to a mean of zero.
@@ -75,12 +76,12 @@ class Graph:
         """
         links, roots = self._normalised()
         unit = roots / np.linalg.norm(roots)
-        diagonal = 1 + _LEAK + self._by_node(targets != 0)
+        diagonal = 1 + _LEAK + self.by_node(targets != 0)
 
         def apply(x: np.ndarray) -> np.ndarray:
             return diagonal * x - links @ x + np.outer(unit, unit @ x)
 
-        sources = roots[:, None] * self._by_node(targets)
+        sources = roots[:, None] * self.by_node(targets)
         return (_solve(apply, sources, diagonal) / roots[:, None])[self.nodes]
 
     def smooth(self, values: np.ndarray, n_steps: int) -> np.ndarray:

@@ -47,12 +47,17 @@ class Guesses(NamedTuple):
         The share of the guesses that is expected to be wrong.
     parting : ndarray of shape (classes, classes)
         The correlation of the guesses with the hidden labels of each two classes.
+    trials : Trials
+    vote : ndarray of shape (trials, rows, classes)
+        Its probabilities in each of those, for a later rival to be tested against.
     """
 
     shares: np.ndarray
     doubt: float
     error: float
     parting: np.ndarray
+    trials: Trials
+    vote: np.ndarray
 
 
 def guess_classes(
@@ -66,12 +71,8 @@ def guess_classes(
     balance, known = Balance.of(views.standard, codes), one_hot(codes, n_classes)
     trials = Trials(codes, balance.ratios)
     vote = _vote(views, trials, balance, random)
-    shares, doubt = vote[0], 1 - max(trials.correlation(vote), 0.0)
+    shares, doubt, error = vote[0], trials.doubt(vote), trials.error(vote)
     parting = trials.pair_correlations(vote)
-    # One more label of middling doubt keeps a few lucky guesses from being certain.
-    error = (
-        (1 - 1 / n_classes) * (trials.n_tested * doubt + 0.5) / (trials.n_tested + 1)
-    )
     if known.sum() < _MANY_LABELS:
         cut = Cut(views.standard, n_classes, random)
         meets = cut.parts.T @ known > 0
@@ -81,7 +82,7 @@ def guess_classes(
             if cut.overrules(shares):
                 shares, doubt = cut.parts @ meets, 0.0
     shares = np.where(known.any(axis=1, keepdims=True), known, shares)
-    return Guesses(shares, doubt, error, parting)
+    return Guesses(shares, doubt, error, parting, trials, vote)
 
 
 def amend(

@@ -11,10 +11,11 @@ from .._engine.problem import Problem
 from .clustering import divide_classes, guess_clusters
 from .labelling import amend, guess_classes
 from .labels import UNLABELLED, one_hot
+from .merging import regroup
 from .overlap import part_overlaps
 from .pieces import refine
 from .sample import MAX_LABELS, choose_rows
-from .views import MAX_DIMENSIONS, coded_columns, dequantised, make_views
+from .views import MAX_DIMENSIONS, Views, coded_columns, dequantised, make_views
 
 _MAX_ROWS = 6000
 # The first guess takes memory in the square of the components.
@@ -68,22 +69,39 @@ def first_responsibilities(
     if free.all():
         shares = guess_clusters(views, spread, kinds, stakes, n_classes, random)
     elif free.any():
-        guess = guess_classes(views, codes[rows], n_classes, random)
-        shares, doubt, error, _ = guess
-        per_class = n_labels / n_classes
-        wanted = doubt >= _LEAST_DOUBT and per_class >= _LEAST_LABELS_PER_CLASS
-        if wanted and (opinion := pilot(rows)) is not None:
-            weight = _PILOT_WEIGHT + _DOUBT_WEIGHT * doubt * math.sqrt(per_class)
-            shares = amend(views, codes[rows], shares, opinion, weight, random)
-        # A piece would collapse onto a category, whether or not that tells the class.
-        if doubt >= _LEAST_DOUBT and not coded_columns(spread, kinds).any():
-            shares = refine(views, codes[rows], shares)
-        shares = part_overlaps(views, codes[rows], guess._replace(shares=shares))
+        coded = bool(coded_columns(spread, kinds).any())
+        shares, error = _guess_from_labels(
+            views, codes[rows], coded, lambda: pilot(rows), n_labels, random
+        )
     pieces = shares[:, owners] * divide_classes(shares, owners, views.standard, random)
     pieces = _extend(problem, rows, values, pieces) + 1e-12
     guesses = pieces @ one_hot(owners, n_classes)
     classes[free] = guesses[free]
     return pieces * (classes / guesses)[:, owners], error
+
+
+def _guess_from_labels(
+    views: Views,
+    codes: np.ndarray,
+    coded: bool,
+    pilot: Callable[[], np.ndarray | None],
+    n_labels: int,
+    random: np.random.Generator,
+) -> tuple[np.ndarray, float]:
+    """Take a vote, and unless it is sure, mend it in turn by each other step."""
+    n_classes = codes.max() + 1
+    guess = guess_classes(views, codes, n_classes, random)
+    if guess.doubt < _LEAST_DOUBT:
+        return part_overlaps(views, codes, guess), guess.error
+    shares, per_class = guess.shares, n_labels / n_classes
+    if per_class >= _LEAST_LABELS_PER_CLASS and (opinion := pilot()) is not None:
+        weight = _PILOT_WEIGHT + _DOUBT_WEIGHT * guess.doubt * math.sqrt(per_class)
+        shares = amend(views, codes, shares, opinion, weight, random)
+    # A piece would collapse onto a category, whether or not that tells the class.
+    if not coded:
+        shares = refine(views, codes, shares)
+    shares = part_overlaps(views, codes, guess._replace(shares=shares))
+    return regroup(views, guess._replace(shares=shares), coded, random)
 
 
 def _sample_size(

@@ -62,6 +62,16 @@ class Trials:
             return _SEPARATE
         return float((products * self._weights).mean() / self._weights.mean())
 
+    def doubt(self, scores: np.ndarray) -> float:
+        """Return how far ``scores`` fall short on hidden labels, up to 1 for chance."""
+        return 1 - max(self.correlation(scores), 0.0)
+
+    def error(self, scores: np.ndarray) -> float:
+        """Return the share of the rows that ``scores`` are expected to get wrong."""
+        # One more label of middling doubt keeps a few lucky guesses from being certain.
+        doubt = (self.n_tested * self.doubt(scores) + 0.5) / (self.n_tested + 1)
+        return (1 - 1 / scores.shape[-1]) * doubt
+
     def pair_correlations(self, scores: np.ndarray) -> np.ndarray:
         """Return how well ``scores`` part the hidden labels of each two classes.
 
@@ -82,11 +92,16 @@ class Trials:
 
     def run_off(self, rivals: list[np.ndarray]) -> np.ndarray:
         """Return a vote of those with the fewest errors, give or take chance."""
-        truth = self._answers.argmax(axis=1)
-        errors = np.array(
-            [np.sum(scores[self._hidden].argmax(axis=1) != truth) for scores in rivals]
-        )
+        errors = np.array([self._missed(scores).sum() for scores in rivals])
         return self._tally(rivals, softmax(-2 * errors / np.sqrt(errors.min() + 1)))
+
+    def lead(self, scores: np.ndarray, rival: np.ndarray) -> float:
+        """Return by how many standard errors ``scores`` miss fewer hidden labels."""
+        gains = self._missed(rival).astype(int) - self._missed(scores)
+        return float(gains.sum() / np.sqrt(np.count_nonzero(gains) + 2))
+
+    def _missed(self, scores: np.ndarray) -> np.ndarray:
+        return scores[self._hidden].argmax(axis=1) != self._answers.argmax(axis=1)
 
     def _tally(self, scores: list[np.ndarray], weights: np.ndarray) -> np.ndarray:
         total = np.zeros_like(self.known)

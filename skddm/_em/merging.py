@@ -1,0 +1,105 @@
+"""Grow the classes from their labels, by merging neighbouring groups of rows.
+
+A class often has clusters that hold no label. Spreading and kernels cut through such a
+cluster, or give it to the nearest label. Merging makes it whole first, and then gives
+it to the class that it is linked with most.
+"""
+
+import numpy as np
+from scipy import sparse
+
+from .graph import Graph
+from .labelling import Guesses
+from .labels import UNLABELLED, one_hot
+from .views import Views, locally_whitened
+
+# Runs on randomly weighted links are averaged: with every label, and in each fold.
+_RUNS, _FOLD_RUNS = 12, 4
+_SMOOTHING = 2
+# Merging's odds against the guesses where both do alike. Its log odds gain the second
+# number for each standard error by which it misses fewer hidden labels, and the third
+# times the logarithm of how many times fewer links it cuts.
+_ODDS, _BY_MISSES, _BY_CUT = 0.2, 1.4, 0.7
+# Below this share of the links, a cut is no better for being smaller.
+_LEAST_CUT = 0.002
+# With more labels, hardly any cluster is without one.
+_MOST_LABELS = 300
+
+
+def regroup(
+    views: Views, guesses: Guesses, coded: bool, random: np.random.Generator
+) -> tuple[np.ndarray, float]:
+    """Blend the guesses with merging's, and return their shares and error rate.
+
+    A small cut proves nothing on a line, or among the categories of a ``coded`` table.
+    """
+    trials, shares, vote = guesses.trials, guesses.shares, guesses.vote
+    if trials.labelled[0].sum() >= _MOST_LABELS:
+        return shares, guesses.error
+    blend = np.concatenate([shares[None], vote[1:]])
+    for points in views:
+        graph = Graph.of(locally_whitened(points), 10)
+        # The vote speaks for an island without labels.
+        grown = 1e-3 * vote
+        for trial, known in enumerate(trials.known):
+            runs = grow(graph, known, _FOLD_RUNS if trial else _RUNS, random)
+            grown[trial] += graph.smooth(runs, _SMOOTHING)
+        odds = _ODDS * np.exp(_BY_MISSES * trials.lead(grown, vote))
+        if not coded and points.shape[1] > 1:
+            odds *= (_cut(graph, shares) / _cut(graph, grown[0])) ** _BY_CUT
+        blend += odds * grown
+    blend /= blend.sum(axis=2, keepdims=True)
+    # Clean gaps may have shown that there is no error, whatever hidden labels say.
+    error = min(guesses.error, trials.error(blend))
+    return np.where(trials.labelled[0, :, None], shares, blend[0]), error
+
+
+def _cut(graph: Graph, shares: np.ndarray) -> float:
+    return graph.cut(one_hot(shares.argmax(axis=1), shares.shape[1])) + _LEAST_CUT
+
+
+def grow(
+    graph: Graph, known: np.ndarray, n_runs: int, random: np.random.Generator
+) -> np.ndarray:
+    """Return the share of the runs in which each row joins each class's ``known`` rows.
+
+    The runs are copies of the graph, side by side in one.
+    """
+    counts = graph.by_node(known)
+    codes = np.where(counts.any(axis=1), counts.argmax(axis=1), UNLABELLED)
+    links = sparse.block_diag([sparse.triu(graph.weights, 1)] * n_runs, format="coo")
+    links.data *= random.exponential(size=links.nnz)
+    joined = _merge(links, np.tile(codes, n_runs)).reshape(n_runs, -1)
+    return sum(one_hot(run[graph.nodes], known.shape[1]) for run in joined) / n_runs
+
+
+def _merge(links: sparse.coo_array, codes: np.ndarray) -> np.ndarray:
+    """Return each node's class once no two linked groups can merge.
+
+    In each round, groups merge that are each other's best match and not of two classes.
+    A match is the weight between them over the root of both sizes: the weight alone
+    would let one group take all, and its mean would keep a large class from growing.
+    """
+    groups, (one, other), weights = np.arange(len(codes)), links.coords, links.data
+    sizes = np.ones(len(codes))
+    while True:
+        a, b = codes[one], codes[other]
+        free = (one != other) & ((a == b) | (a == UNLABELLED) | (b == UNLABELLED))
+        if not free.any():
+            return codes[groups]
+        ends = np.minimum(one, other)[free], np.maximum(one, other)[free]
+        links = sparse.csr_array((weights[free], ends), (len(sizes),) * 2).tocoo()
+        (one, other), weights = links.coords, links.data
+        match, best = weights / np.sqrt(sizes[one] * sizes[other]), np.zeros(len(sizes))
+        np.maximum.at(best, one, match)
+        np.maximum.at(best, other, match)
+        mutual = (match == best[one]) & (match == best[other])
+        kept, gone = one[mutual], other[mutual]
+        sizes[kept] += sizes[gone]
+        codes[kept] = np.maximum(codes[kept], codes[gone])
+        stays = np.ones(len(sizes), bool)
+        stays[gone] = False
+        renamed = stays.cumsum() - 1
+        renamed[gone] = renamed[kept]
+        groups, one, other = renamed[groups], renamed[one], renamed[other]
+        sizes, codes = sizes[stays], codes[stays]
