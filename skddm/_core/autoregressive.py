@@ -272,9 +272,12 @@ class Autoregressive(Sequential):
         rows = self._in_model_order(rows)
         warped, count = self.warp(rows), classes.stop - classes.start
         x = self.contrasts.widened(warped.centre, rows)
-        whitened = self.gaussians.in_classes(x, classes)
+        residual, scale = (
+            t.movedim(0, 2).flatten(2)
+            for t in torch.broadcast_tensors(*self.gaussians.in_classes(x, classes))
+        )
         copies = rows.in_each(classes) if self.n_classes > 1 else rows
-        return self._batch(copies, tiled(warped, count), whitened, dtype, None)
+        return self._batch(copies, tiled(warped, count), (residual, scale), dtype, None)
 
     def prepare_warped(
         self, rows: Rows, warped: Warped, dtype: torch.dtype, own: Tensor | None
@@ -310,7 +313,7 @@ class Autoregressive(Sequential):
             warped.slope.mul_((-self.warps.optimism * (own > 0)).exp())
         cells, ends = warped.standardised(residual, scale), open_ends(self.axes, rows)
         if self.categories.total:
-            cells = Warped._make(t if t is None else t[:, self.numeric] for t in cells)
+            cells = cells._make(t if t is None else t[:, self.numeric] for t in cells)
             ends = None if ends is None else ends[:, self.numeric]
         targets = cell_targets(cells, ends, dtype)
         logits = None

@@ -13,7 +13,7 @@ from torch import Tensor
 from . import mixture
 from .autoregressive import Autoregressive, Batch
 from .bijection import Bijection, log_total, to_arrays
-from .data import ABSENT, GIVEN, SCORED, Axes, Rows, Snap, spans, tiled
+from .data import ABSENT, GIVEN, SCORED, Axes, Rows, Snap, spans
 from .features import cell_targets, open_ends, warp_cells
 from .gaussian import Conditional
 from .network import Dropout, Parameters
@@ -128,15 +128,14 @@ class Clustered(Sequential):
         bias = inner.parameters(dtype)["mixture_bias"]
         heads, warped = bias.view(1, -1, *inner.head_shape, 1), inner.warp(rows)
         parts = []
-        for part in spans(self.n_clusters, max(1, 4 * inner.chunk_size // rows.size)):
-            count = part.stop - part.start
-            residual, scale = inner.gaussians.in_classes(warped.centre, part)
-            cells = tiled(warped, count).standardised(residual, scale)
-            ends_in = None if ends is None else ends.repeat(1, 1, count)
-            parts.append(
-                mixture.log_likelihood(heads, cell_targets(cells, ends_in, dtype))[0]
+        for part in spans(self.n_clusters, max(1, 2 * inner.chunk_size // rows.size)):
+            cells = warped.standardised(
+                *inner.gaussians.in_classes(warped.centre, part)
             )
-        return self._by_cluster(torch.cat(parts, 1))
+            parts.append(
+                mixture.log_likelihood(heads, cell_targets(cells, ends, dtype))
+            )
+        return torch.cat(parts).transpose(0, 1)
 
     def _joints(self, rows: Rows, dtype: torch.dtype) -> Tensor:
         """Return the log joint with the first 0, 1, ... columns, for each cluster."""

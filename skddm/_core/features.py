@@ -1,5 +1,6 @@
 """Turn cells into the network's inputs and the heads' targets."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -27,10 +28,18 @@ class Warped(NamedTuple):
     slope: Tensor
     half: Tensor | None
 
-    def standardised(self, residual: Tensor, scale: Tensor) -> Warped:
+    def standardised(self, residual: Tensor, scale: Tensor) -> Residuals:
         """Return the cells in units of their residuals, whose slope is ``scale``."""
         half = None if self.half is None else self.half * scale
-        return Warped(residual, self.slope * scale, half)
+        return Residuals(residual, self.slope.log() + scale.log(), half)
+
+
+class Residuals(NamedTuple):
+    """Standardised cells, shaped as `Warped` ones after any dimension of classes."""
+
+    centre: Tensor
+    log_slope: Tensor
+    half: Tensor | None
 
 
 def warp_cells(
@@ -68,20 +77,16 @@ def direct_features(means: Tensor, dtype: torch.dtype) -> Tensor:
     return torch.stack([value, rank, *waves], 1)
 
 
-def point_targets(residual: Tensor, slope: Tensor, dtype: torch.dtype) -> Targets:
-    lower, log_slope = _per_column([residual, slope.log()], dtype)
-    return Targets(lower, None, None, log_slope)
-
-
-def cell_targets(cells: Warped, ends: Tensor | None, dtype: torch.dtype) -> Targets:
-    """Make targets from cells in units of their residuals."""
-    residual, slope, half = cells
+def cell_targets(cells: Residuals, ends: Tensor | None, dtype: torch.dtype) -> Targets:
+    """Make the mixtures' targets. Without ``ends``, every cell is a point."""
+    residual, log_slope, half = cells
     if half is None or ends is None:
-        return point_targets(residual, slope, dtype)
+        lower, log_slope = _per_column([residual, log_slope], dtype)
+        return Targets(lower, None, None, log_slope)
     point = (half == 0).to(dtype)
-    below, above = torch.add(half, ends[:, None], alpha=_FAR).unbind()
+    below, above = (half.add(end, alpha=_FAR) for end in ends)
     width = (below + above).to(dtype).add_(point, alpha=_POINT).clamp_(min=1e-25)
-    log_slope = (slope / _POINT).log_().to(dtype).mul_(point)
+    log_slope = (log_slope - math.log(_POINT)).to(dtype).mul_(point)
     parts = [residual - below, residual + above, width, log_slope]
     return Targets(*_per_column(parts, dtype))
 
@@ -96,8 +101,8 @@ def open_ends(axes: Axes, rows: Rows) -> Tensor | None:
 
 
 def _per_column(parts: list[Tensor], dtype: torch.dtype) -> list[Tensor]:
-    """Turn each (warps, columns, rows) into (columns, warps, 1, rows)."""
-    turned = (part.transpose(0, 1).unsqueeze(2) for part in parts)
+    """Turn each (..., warps, columns, rows) into (..., columns, warps, 1, rows)."""
+    turned = (part.transpose(-3, -2).unsqueeze(-2) for part in parts)
     return [
         t.to(dtype, copy=True, memory_format=torch.contiguous_format) for t in turned
     ]

@@ -113,8 +113,11 @@ class Gaussians(NamedTuple):
 
         ``weights`` are those that the rows had in the fit. They turn the result
         into leave-one-out residuals, so that the network trains and stops on
-        errors as large as those of fresh rows.
+        errors as large as those of fresh rows. One slope may stand for all the rows.
         """
+        if roles is None and labels is None and weights is None:
+            white, slope = self.in_classes(x, slice(1))
+            return white[0], slope[0]
         # Sorting the rows once is twice as fast as indexing each group's.
         sorting, end = _equal_rows(roles, labels), 0
         x = x if sorting is None else _in_order(x, sorting.order)
@@ -139,15 +142,13 @@ class Gaussians(NamedTuple):
         return results[0], results[1]
 
     def in_classes(self, x: Tensor, classes: slice) -> tuple[Tensor, Tensor]:
-        """Return `residuals` of complete rows, tiled for each of some classes."""
+        """Return `residuals` of complete rows in each class, as a first dimension."""
         whitener, spread = self.whitener[classes], self.spread[classes]
         centred = x.reshape(-1, whitener.shape[2], x.shape[2]) - self.mean[classes]
-        white = (whitener @ centred).div_(spread)
-        slope = (whitener.diagonal(0, 2, 3)[..., None] / spread).expand_as(white)
-        residual, slope = (
-            t.movedim(0, 2).reshape(*x.shape[:2], -1) for t in (white, slope)
-        )
-        return residual, slope
+        white = (whitener @ centred).mul_(1 / spread)
+        diagonal = whitener.diagonal(0, 2, 3)[..., None]
+        slope = diagonal.expand_as(white[..., :1]) / spread
+        return white.view(-1, *x.shape), slope.reshape(-1, *x.shape[:2], 1)
 
     def spreads(
         self, diagonal: Tensor, classes: Tensor | slice, patterned: bool

@@ -2,7 +2,7 @@
 
 ``heads`` has shape (members, columns, 3, warps, components, rows): the logit,
 location and log precision of each component. Cell tensors have shape
-(columns, warps, 1, rows).
+(columns, warps, 1, rows); to score, they may have classes in place of the members.
 """
 
 import math
@@ -40,7 +40,7 @@ class Targets(NamedTuple):
 
 def _exp(x: Tensor) -> Tensor:
     # exp2 is vectorised on more processors than exp.
-    return (x * _LOG2_E).exp2()
+    return (x * _LOG2_E).exp2_()
 
 
 def unpack(heads: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -50,9 +50,9 @@ def unpack(heads: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 def log_likelihood(heads: Tensor, cells: Targets) -> Tensor:
     """Return the log density or probability, of shape (members, columns, rows)."""
-    if cells.lower.shape[3] < min(FEW_ROWS, heads.shape[1]):
+    if cells.lower.shape[-1] < min(FEW_ROWS, heads.shape[1]):
         # Columns and rows are alike here, so the longer can be last.
-        turned = (t if t is None else t.transpose(0, 3).contiguous() for t in cells)
+        turned = (t if t is None else t.transpose(-4, -1).contiguous() for t in cells)
         heads = heads.transpose(1, 5).contiguous()
         return _LogLikelihood.apply(heads, Targets._make(turned)).mT
     return _LogLikelihood.apply(heads, cells)
@@ -73,16 +73,15 @@ class _LogLikelihood(torch.autograd.Function):
         b = (cells.lower - location).mul_(precision)
         if cells.upper is None or cells.width is None:
             a, gap = b, None
-            size = b.abs()
+            size = b.abs() if ctx.needs_input_grad[0] else b.abs_()
             factor = size.sigmoid().square_().mul_(precision)
-            exponent = size.neg_()
+            exponent = torch.sub(logit, size, out=size)
         else:
             a, gap = (cells.upper - location).mul_(precision), cells.width * precision
             factor = gap.clamp_(max=30).neg().expm1_().neg_()
             factor.mul_(a.abs().sigmoid_()).mul_(b.abs().sigmoid_())
-            exponent = a.clamp(max=0).sub_(b.clamp(min=0))
-        exponent.add_(logit).add_(cells.log_slope)
-        joint, peak = _exp_below_peak(exponent)
+            exponent = a.clamp(max=0).sub_(b.clamp(min=0)).add_(logit)
+        joint, peak = _exp_below_peak(exponent.add_(cells.log_slope), out=exponent)
         prior, shift = _exp_below_peak(logit)
         evidence = joint.mul_(factor).sum(_COMPONENTS, keepdim=True)
         total = prior.sum(_COMPONENTS, keepdim=True)
@@ -113,9 +112,10 @@ class _LogLikelihood(torch.autograd.Function):
         return result, None
 
 
-def _exp_below_peak(x: Tensor) -> tuple[Tensor, Tensor]:
+def _exp_below_peak(x: Tensor, out: Tensor | None = None) -> tuple[Tensor, Tensor]:
     peak = x.amax(_COMPONENTS, keepdim=True)
-    return (x - peak).clamp_(min=_LOG_FLOOR).mul_(_LOG2_E).exp2_(), peak
+    below = torch.sub(x, peak, out=out)
+    return below.clamp_(min=_LOG_FLOOR).mul_(_LOG2_E).exp2_(), peak
 
 
 def log_tails(heads: Tensor, cells: Targets) -> tuple[Tensor, Tensor]:

@@ -123,12 +123,16 @@ class MaskedNetwork:
             large = size >= _LARGE_PRODUCT and x.shape[-1] >= _MANY_ROWS
             if bias is None or torch.is_grad_enabled() or not (large and self.cuts):
                 return _affine(weight, x, bias)
-            # Blocks along the diagonal skip most of the masked half.
-            result = bias.expand(-1, -1, x.shape[-1]).clone()
+            # As a weight of an input of one, the bias takes no pass over the result.
+            weight = torch.cat([bias, weight], 2)
+            x = torch.cat([torch.ones_like(x[..., :1, :]), x], -2)
             x = x.expand(weight.shape[0], -1, -1)
+            result = x.new_empty((*weight.shape[:2], x.shape[2]))
+            # Blocks along the diagonal skip most of the masked half.
             for first, stop in itertools.pairwise(self.cuts):
                 rows, known = self._block(source, target, first, stop)
-                result[:, rows].baddbmm_(weight[:, rows, :known], x[:, :known])
+                read = slice(1 + known)
+                result[:, rows].baddbmm_(weight[:, rows, read], x[:, read], beta=0)
             return result
 
         def activate(layer: int, state: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from . import mixture
 from .bijection import to_arrays
 from .data import ABSENT, SCORED, Axes, Rows, Snap, put, take
 from .extrapolation import Extrapolation
-from .features import Warped, cell_targets, open_ends, warp_cells
+from .features import Residuals, Warped, cell_targets, open_ends, warp_cells
 from .gaussian import Conditional
 from .local_network import LocalNetwork
 from .mixture import Targets
@@ -171,9 +171,10 @@ class Pixels(Sequential):
             part[LINEAR, 0] /= deviation.repeat(rows.size)
         ends = open_ends(self.axes, rows)
         ends = None if ends is None else ends.mT.reshape(2, 1, -1)
+        cells = Residuals(warped.centre, warped.slope.log(), warped.half)
         lower, upper, width, log_slope = (
             None if t is None else t.unflatten(-1, (rows.size, -1)).mT
-            for t in cell_targets(warped, ends, dtype)
+            for t in cell_targets(cells, ends, dtype)
         )
         assert lower is not None and log_slope is not None
         scored = None if rows.roles is None else (rows.roles == SCORED).to(dtype)

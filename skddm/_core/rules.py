@@ -10,7 +10,7 @@ from torch import Tensor
 
 from . import mixture
 from .data import as_tensor
-from .features import point_targets
+from .features import Residuals, cell_targets
 from .gaussian import Conditional
 from .warp import Warps
 
@@ -119,7 +119,9 @@ class Invert:
             )
             x, slope = warps.forward(position, slice(column, column + 1))
             residual = (x - base.mean[:, None, rows]) / base.deviation[:, None, rows]
-            cells = point_targets(residual, slope, self.dtype)
+            cells = cell_targets(
+                Residuals(residual, slope.log(), None), None, self.dtype
+            )
             below, above = (
                 (tail.view(len(copies), -1) + weights[:, open_rows]).logsumexp(0)
                 for tail in mixture.log_tails(heads[:, None, ..., rows], cells)
