@@ -104,6 +104,13 @@ def test_clusters_that_cut_across_the_classes_do_not_take_over(rng):
     assert after < before + 0.01
 
 
+def test_a_class_of_one_row_does_not_swell(rng):
+    y = np.r_[2, np.arange(400) % 2]
+    X = rng.normal(size=(401, 3)) + 10 * np.c_[y]
+    shares = regrouped(X, np.where(np.arange(401) < 7, y, -1), rng)[1]
+    assert_allclose(shares.sum(axis=0), [200, 200, 1], atol=2)
+
+
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_the_mixture_learns_the_regrouped_classes(monkeypatch):
     X, y, labels = grouped_digits(2)

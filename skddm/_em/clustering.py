@@ -82,13 +82,16 @@ class Cut:
             not self._on_line
             and graph.islands()[0] <= len(sizes)
             and sizes.min() >= _POCKET * sizes.mean()
-            and graph.cut(self.parts) < _CLEAN_CUT
+            and self._cut(self.parts) < _CLEAN_CUT
         )
 
     def overrules(self, scores: np.ndarray) -> bool:
         """Tell whether the parts have clean gaps, which a rival's scores ignore."""
-        graph, rival = self._graph, one_hot(scores.argmax(axis=1), scores.shape[1])
-        return self.is_clean() and graph.cut(self.parts) < graph.cut(rival) / 2
+        rival = one_hot(scores.argmax(axis=1), scores.shape[1])
+        return self.is_clean() and self._cut(self.parts) < self._cut(rival) / 2
+
+    def _cut(self, memberships: np.ndarray) -> float:
+        return float(self._graph.cuts(memberships).mean())
 
 
 def divide_classes(

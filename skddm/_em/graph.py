@@ -111,11 +111,11 @@ class Graph:
             basis = np.hstack([basis, found[1]])
         return (basis / np.linalg.norm(basis, axis=1, keepdims=True))[self.nodes]
 
-    def cut(self, memberships: np.ndarray) -> float:
-        """Return the mean share of a cluster's links that leave it."""
+    def cuts(self, memberships: np.ndarray) -> np.ndarray:
+        """Return the share of each cluster's links that leave it."""
         members = self._node_means(memberships)
         flows = members.T @ (self.weights @ members)
-        return float(np.mean(1 - flows.diagonal() / (flows.sum(axis=1) + 1e-300)))
+        return 1 - flows.diagonal() / (flows.sum(axis=1) + 1e-300)
 
 
 def _solve(

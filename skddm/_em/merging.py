@@ -11,7 +11,8 @@ from scipy import sparse
 from .graph import Graph
 from .labelling import Guesses
 from .labels import UNLABELLED, one_hot
-from .views import Views, locally_whitened
+from .trials import Trials
+from .views import Views, locally_whitened, whitened
 
 # Runs on randomly weighted links are averaged: with every label, and in each fold.
 _RUNS, _FOLD_RUNS = 12, 4
@@ -20,6 +21,8 @@ _SMOOTHING = 2
 # number for each standard error by which it misses fewer hidden labels, and the third
 # times the logarithm of how many times fewer links it cuts.
 _ODDS, _BY_MISSES, _BY_CUT = 0.2, 1.4, 0.7
+# The last graph is made from all the labels, so hidden ones cannot set its odds.
+_LAST_ODDS = 0.3
 # Below this share of the links, a cut is no better for being smaller.
 _LEAST_CUT = 0.002
 # With more labels, hardly any cluster is without one.
@@ -46,16 +49,35 @@ def regroup(
             grown[trial] += graph.smooth(runs, _SMOOTHING)
         odds = _ODDS * np.exp(_BY_MISSES * trials.lead(grown, vote))
         if not coded and points.shape[1] > 1:
-            odds *= (_cut(graph, shares) / _cut(graph, grown[0])) ** _BY_CUT
+            odds *= min(_cuts(graph, shares) / _cuts(graph, grown[0])) ** _BY_CUT
         blend += odds * grown
     blend /= blend.sum(axis=2, keepdims=True)
     # Clean gaps may have shown that there is no error, whatever hidden labels say.
     error = min(guesses.error, trials.error(blend))
-    return np.where(trials.labelled[0, :, None], shares, blend[0]), error
+    final = blend[0] + _LAST_ODDS * _regrown(views.standard, blend[0], trials, random)
+    # Elsewhere the blend would only blur, and swell a small class with slight shares.
+    moved = ~trials.labelled[0] & (final.argmax(axis=1) != shares.argmax(axis=1))
+    final /= final.sum(axis=1, keepdims=True)
+    return np.where(moved[:, None], final, shares), error
 
 
-def _cut(graph: Graph, shares: np.ndarray) -> float:
-    return graph.cut(one_hot(shares.argmax(axis=1), shares.shape[1])) + _LEAST_CUT
+def _regrown(
+    points: np.ndarray, shares: np.ndarray, trials: Trials, random: np.random.Generator
+) -> np.ndarray:
+    """Grow the classes once more, where the guessed ones are round."""
+    means = shares.T @ points / shares.sum(axis=0)[:, None]
+    graph = Graph.of(whitened(points, points - shares @ means, 0.05), 10)
+    return graph.smooth(grow(graph, trials.known[0], _RUNS, random), _SMOOTHING)
+
+
+def _cuts(graph: Graph, shares: np.ndarray) -> np.ndarray:
+    """Return the share of the links that leave a class: for the mean one, and in all.
+
+    The first alone would reward swelling a rare class, and the second shrinking one.
+    """
+    members = one_hot(shares.argmax(axis=1), shares.shape[1])
+    cuts = graph.cuts(members)
+    return np.array([cuts.mean(), cuts @ members.mean(axis=0)]) + _LEAST_CUT
 
 
 def grow(
