@@ -43,7 +43,7 @@ class DDMOutlierDetector(OutlierMixin, BaseDDM):
     likely cell, and by its distances to a few and to many training rows. Each is
     standardised on held-out rows with the same cells hidden, and the most alarming
     one counts. Units do not matter. The fitted detector holds up to 7,000 training
-    rows, and more in the :ref:`jury <jury>` of a table with few rows for its columns.
+    rows, and more in the :ref:`jury <jury>` of a table of few rows.
 
     The parameters and attributes that are not listed here are those of
     `DDMDensity`, apart from its latents and clusters. `bijection` must be

@@ -1,4 +1,4 @@
-"""P-values on tables with few rows for their columns."""
+"""P-values on tables of few rows."""
 
 import pickle
 
@@ -33,6 +33,12 @@ def test_fresh_rows_are_seldom_flagged_and_odd_ones_are(draw, rng):
     assert_allclose(detector.p_values(odd), 1 / 46)
 
 
+def test_a_short_narrow_table_keeps_the_rate_of_false_alarms(rng):
+    fresh = skewed(rng, 300, 8)
+    detectors = [DDMOutlierDetector(**QUICK).fit(skewed(rng, 30, 8)) for _ in range(8)]
+    assert np.mean([each.predict(fresh) < 0 for each in detectors]) < 0.09
+
+
 def test_ownership_ranks_against_every_row_and_is_uniform(rng):
     X, y = counts(rng, 460), np.arange(460) % 2
     X[y == 1] = X[y == 1, ::-1]
@@ -56,7 +62,7 @@ def test_a_juror_may_lack_a_column_a_category_or_a_class(rng):
 
 
 def test_a_warm_start_keeps_a_jury_but_founds_none(rng):
-    X, detector = skewed(rng, 80, 20), DDMOutlierDetector(**QUICK, warm_start=True)
+    X, detector = skewed(rng, 100, 20), DDMOutlierDetector(**QUICK, warm_start=True)
     assert_allclose(detector.fit(X[:30]).fit(X[:31]).p_values(50 * X[:1]), 1 / 32)
     detector = DDMOutlierDetector(**QUICK, warm_start=True).fit(X).fit(X[:31])
     assert detector.p_values(50 * X[:1]) > 0.1

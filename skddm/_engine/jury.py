@@ -1,7 +1,7 @@
 """Models that never saw the rows that calibrate them, for tables of few rows.
 
 A held-out row still helps to read its columns and to place their warps. Each column
-then fits it a little too well, and over many columns fresh rows all look odd beside it.
+then fits it a little too well, so among few rows fresh ones look odd beside it.
 """
 
 from collections.abc import Iterator
@@ -16,8 +16,8 @@ from .model import TableModel
 from .problem import Problem
 
 _JURORS = 3
-# A table needs a jury if it has more columns than this, and fewer rows for each.
-_COLUMNS, _ROWS_PER_COLUMN = 8, 3
+# A table needs a jury below the first number of rows, plus the second for each column.
+_ROWS, _ROWS_PER_COLUMN = 40, 3
 
 #: Models, each with the state that its held-out rows gave.
 type Jury = list[tuple[TableModel, dict[str, Any]]]
@@ -39,7 +39,7 @@ def jurors(problem: Problem, n_classes: int, time_share: float) -> Iterator[Juro
     first, none is begun past ``time_share`` of ``max_time``.
     """
     data, size = problem.data, problem.shape.n_columns
-    short = size > _COLUMNS and problem.n_distinct < _ROWS_PER_COLUMN * size
+    short = problem.n_distinct < _ROWS + _ROWS_PER_COLUMN * size
     by_folds = data.validates and not len(problem.source.extra)
     if not (short and by_folds and problem.by_columns):
         return
