@@ -420,6 +420,11 @@ def _weighty_classes(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Keep the classes that occur in the ``codes`` of rows of non-zero weight."""
     present = np.unique(codes[codes != UNLABELLED])
+    if len(present) == 1 < len(classes):
+        raise ValueError(
+            f"sample_weight leaves only one class, {classes.tolist()[present[0]]!r}, "
+            "with labels of non-zero weight, and at least two are needed."
+        )
     if len(present) == 1:
         raise ValueError(
             f"y has only one class, {classes.tolist()[present[0]]!r}, and at least "

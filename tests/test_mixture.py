@@ -282,6 +282,28 @@ def test_classes_with_a_clean_gap_stay_certain(count):
     assert quick().fit(X, few(y, count)).predict_proba(X)[range(200), y].min() > 0.99
 
 
+def test_rows_without_cells_neither_bridge_nor_weigh_the_classes():
+    X, y = blobs(60, 60, n_columns=2)
+    labels, gappy = few(y, 3), X / 2 + np.random.default_rng(0).normal(size=X.shape) / 2
+    fresh = gappy.copy()
+    gappy[[np.argmax(y == 0), np.argmax(y == 1), *range(80, 120)]] = np.nan
+    model = quick().fit(gappy, labels)
+    assert model.predict_proba(fresh)[range(120), y].min() > 0.8
+    assert model.weights_[1] == pytest.approx(y[:80].mean(), abs=0.03)
+
+
+def test_a_class_whose_only_label_has_no_cell_is_kept():
+    X, y = blobs(30, 30)
+    X[0], labels = np.nan, np.r_[2, few(y[1:], 3)]
+    assert_array_equal(quick().fit(X, labels).transduction_, np.r_[2, y[1:]])
+
+
+def test_weights_that_leave_one_class_are_named():
+    X, y = blobs(10, 10)
+    with pytest.raises(ValueError, match="sample_weight leaves only one class, 1,"):
+        quick().fit(X, y, sample_weight=y)
+
+
 def test_softening_sums_components_and_spares_rows_that_say_little():
     scores = np.log([[1, 1, 1], [1e-30, 1e-30, 1]])
     beliefs = Beliefs.of(scores, np.array([0.5, 0.4, 0.1]), np.array([0, 0, 1]))

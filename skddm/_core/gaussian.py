@@ -113,7 +113,8 @@ class Gaussians(NamedTuple):
 
         ``weights`` are those that the rows had in the fit. They turn the result
         into leave-one-out residuals, so that the network trains and stops on
-        errors as large as those of fresh rows. One slope may stand for all the rows.
+        errors as large as those of fresh rows. Where all the rows share their slopes,
+        those have a last dimension of 1.
         """
         if roles is None and labels is None and weights is None:
             white, slope = self.in_classes(x, slice(1))

@@ -2,7 +2,8 @@
 
 ``heads`` has shape (members, columns, 3, warps, components, rows): the logit,
 location and log precision of each component. Cell tensors have shape
-(columns, warps, 1, rows); to score, they may have classes in place of the members.
+(columns, warps, 1, rows). Under one member they may begin with a dimension of classes,
+which the log likelihood then has in place of the members.
 """
 
 import math

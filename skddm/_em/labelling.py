@@ -22,7 +22,7 @@ from .views import Views, locally_whitened, whitened
 
 # With this many labels, errors on hidden ones tell the learners apart; with the
 # second number, the vote needs no help from gaps.
-_RUN_OFF_LABELS, _MANY_LABELS = 80, 300
+_RUN_OFF_LABELS, MANY_LABELS = 80, 300
 # The weights of those that amend the vote, against its own.
 _MIXTURE_WEIGHT, _FOREST_WEIGHT = 0.15, 0.3
 
@@ -48,8 +48,9 @@ class Guesses(NamedTuple):
     parting : ndarray of shape (classes, classes)
         The correlation of the guesses with the hidden labels of each two classes.
     trials : Trials
+        The folds of hidden labels.
     vote : ndarray of shape (trials, rows, classes)
-        Its probabilities in each of those, for a later rival to be tested against.
+        Its probabilities in each trial, for a later rival to be tested against.
     """
 
     shares: np.ndarray
@@ -73,7 +74,7 @@ def guess_classes(
     vote = _vote(views, trials, balance, random)
     shares, doubt, error = vote[0], trials.doubt(vote), trials.error(vote)
     parting = trials.pair_correlations(vote)
-    if known.sum() < _MANY_LABELS:
+    if known.sum() < MANY_LABELS:
         cut = Cut(views.standard, n_classes, random)
         meets = cut.parts.T @ known > 0
         if meets.sum() == n_classes and meets.any(axis=1).all() and cut.is_clean():

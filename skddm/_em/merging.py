@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from .graph import Graph
-from .labelling import Guesses
+from .labelling import MANY_LABELS, Guesses
 from .labels import UNLABELLED, one_hot
 from .trials import Trials
 from .views import Views, locally_whitened, whitened
@@ -21,12 +21,11 @@ _SMOOTHING = 2
 # number for each standard error by which it misses fewer hidden labels, and the third
 # times the logarithm of how many times fewer links it cuts.
 _ODDS, _BY_MISSES, _BY_CUT = 0.2, 1.4, 0.7
-# The last graph is made from all the labels, so hidden ones cannot set its odds.
+# `_regrown` makes its graph from all the labels, so hidden ones cannot set its odds.
 _LAST_ODDS = 0.3
-# Below this share of the links, a cut is no better for being smaller.
-_LEAST_CUT = 0.002
-# With more labels, hardly any cluster is without one.
-_MOST_LABELS = 300
+# A cut is no better for being below the first share of the links, or smaller by more
+# than the second factor: clusters may run across the classes.
+_LEAST_CUT, _MOST_RATIO = 0.002, 3.0
 
 
 def regroup(
@@ -37,7 +36,7 @@ def regroup(
     A small cut proves nothing on a line, or among the categories of a ``coded`` table.
     """
     trials, shares, vote = guesses.trials, guesses.shares, guesses.vote
-    if trials.labelled[0].sum() >= _MOST_LABELS:
+    if trials.labelled[0].sum() >= MANY_LABELS:
         return shares, guesses.error
     blend = np.concatenate([shares[None], vote[1:]])
     for points in views:
@@ -49,13 +48,14 @@ def regroup(
             grown[trial] += graph.smooth(runs, _SMOOTHING)
         odds = _ODDS * np.exp(_BY_MISSES * trials.lead(grown, vote))
         if not coded and points.shape[1] > 1:
-            odds *= min(_cuts(graph, shares) / _cuts(graph, grown[0])) ** _BY_CUT
+            ratios = _cuts(graph, shares) / _cuts(graph, grown[0])
+            odds *= min(_MOST_RATIO, *ratios) ** _BY_CUT
         blend += odds * grown
     blend /= blend.sum(axis=2, keepdims=True)
     # Clean gaps may have shown that there is no error, whatever hidden labels say.
-    error = min(guesses.error, trials.error(blend))
+    error = trials.error(blend) if guesses.error else 0.0
     final = blend[0] + _LAST_ODDS * _regrown(views.standard, blend[0], trials, random)
-    # Elsewhere the blend would only blur, and swell a small class with slight shares.
+    # Rows that keep their class keep their shares: slight ones would swell a rare one.
     moved = ~trials.labelled[0] & (final.argmax(axis=1) != shares.argmax(axis=1))
     final /= final.sum(axis=1, keepdims=True)
     return np.where(moved[:, None], final, shares), error
@@ -98,9 +98,9 @@ def grow(
 def _merge(links: sparse.coo_array, codes: np.ndarray) -> np.ndarray:
     """Return each node's class once no two linked groups can merge.
 
-    In each round, groups merge that are each other's best match and not of two classes.
-    A match is the weight between them over the root of both sizes: the weight alone
-    would let one group take all, and its mean would keep a large class from growing.
+    Groups of two classes never do. A match is the weight between two groups over the
+    root of both sizes: the weight alone would let one group take all, and its mean
+    would keep a large class from growing.
     """
     groups, (one, other), weights = np.arange(len(codes)), links.coords, links.data
     sizes = np.ones(len(codes))
@@ -112,16 +112,36 @@ def _merge(links: sparse.coo_array, codes: np.ndarray) -> np.ndarray:
         ends = np.minimum(one, other)[free], np.maximum(one, other)[free]
         links = sparse.csr_array((weights[free], ends), (len(sizes),) * 2).tocoo()
         (one, other), weights = links.coords, links.data
-        match, best = weights / np.sqrt(sizes[one] * sizes[other]), np.zeros(len(sizes))
-        np.maximum.at(best, one, match)
-        np.maximum.at(best, other, match)
-        mutual = (match == best[one]) & (match == best[other])
-        kept, gone = one[mutual], other[mutual]
-        sizes[kept] += sizes[gone]
-        codes[kept] = np.maximum(codes[kept], codes[gone])
-        stays = np.ones(len(sizes), bool)
-        stays[gone] = False
-        renamed = stays.cumsum() - 1
-        renamed[gone] = renamed[kept]
+        match = weights / np.sqrt(sizes[one] * sizes[other])
+        renamed = _round(_partners(one, other, match, len(sizes)), sizes, codes)
         groups, one, other = renamed[groups], renamed[one], renamed[other]
-        sizes, codes = sizes[stays], codes[stays]
+        sizes, labelled = np.bincount(renamed, sizes), codes != UNLABELLED
+        codes, old = np.full(len(sizes), UNLABELLED), codes[labelled]
+        codes[renamed[labelled]] = old
+
+
+def _partners(
+    one: np.ndarray, other: np.ndarray, match: np.ndarray, n_groups: int
+) -> np.ndarray:
+    """Return each group's best match, by the last link among equals; or itself."""
+    best, partners = np.zeros(n_groups), np.arange(n_groups)
+    np.maximum.at(best, one, match)
+    np.maximum.at(best, other, match)
+    link, side = np.nonzero(np.c_[match == best[one], match == best[other]])
+    ends = np.c_[one[link], other[link]]
+    partners[np.choose(side, ends.T)] = np.choose(1 - side, ends.T)
+    return partners
+
+
+def _round(partners: np.ndarray, sizes: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """Return the groups' new numbers, once those that choose each other have merged.
+
+    An unlabelled group that none chooses joins a partner of twice its size unasked.
+    Otherwise a hub would take a round for each of its hundreds of neighbours.
+    """
+    own = np.arange(len(partners))
+    hosts = np.where(partners[partners] == own, np.minimum(own, partners), own)
+    stray = (codes == UNLABELLED) & (2 * sizes <= sizes[partners])
+    stray[partners] = False
+    hosts[stray] = hosts[partners[stray]]
+    return (hosts == own).cumsum()[hosts] - 1

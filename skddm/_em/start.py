@@ -25,7 +25,7 @@ _MAX_PRODUCTS = 2e8
 # Many labels make the vote better than trees can copy, so those two limits grow
 # in step with the labels beyond this many, up to a number of rows x components.
 _FEW_LABELS, _MAX_SHARES = 100, 600_000
-_ROWS_PER_SECOND = 300
+_ROWS_PER_SECOND = 200
 # A model of the labelled rows alone weighs the first number, plus the second times
 # the vote's doubt and the root of the labels for each class.
 _PILOT_WEIGHT, _DOUBT_WEIGHT = 0.2, 0.28
@@ -63,6 +63,8 @@ def first_responsibilities(
         codes, problem.data.weights, problem.groups, size, random
     )
     values, kinds = problem.source.values(rows), problem.source.schema.n_categories
+    placed = _placed(values, codes[rows])
+    rows, stakes, values = (a[placed] for a in (rows, stakes, values))
     spread = dequantised(values, kinds, len(owners), labelled=not free.all())
     views = make_views(spread, kinds)
     shares, error = classes[rows], 0.0
@@ -78,6 +80,16 @@ def first_responsibilities(
     guesses = pieces @ one_hot(owners, n_classes)
     classes[free] = guesses[free]
     return pieces * (classes / guesses)[:, owners], error
+
+
+def _placed(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """Mark the rows that have a cell, or that the start cannot do without.
+
+    The others would pile up at the centre, and a label among them would bridge classes.
+    """
+    seen = ~np.isnan(values).all(axis=1)
+    needed = (codes != UNLABELLED) & ~np.isin(codes, codes[seen])
+    return seen | needed | (seen.sum() < 2)
 
 
 def _guess_from_labels(
@@ -133,5 +145,9 @@ def _extend(
     ).fit((values - low) / extent, shares)
     for part in spans(len(others), max(1, 2**20 // values.shape[1])):
         cells = problem.source.values(others[part]).clip(low, high)
-        everyone[others[part]] = forest.predict((cells - low) / extent)
+        everyone[others[part]] = np.where(
+            np.isnan(cells).all(axis=1, keepdims=True),
+            shares.mean(axis=0),
+            forest.predict((cells - low) / extent),
+        )
     return everyone

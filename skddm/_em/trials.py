@@ -13,6 +13,8 @@ _FOLDS = 5
 _RIVALRY = 10.0
 # Below this mean correlation classes overlap, so clusters say little about them.
 _SEPARATE = 0.55
+# So many more labels of this doubt keep a few lucky guesses from being certain.
+_PRIOR_LABELS, _PRIOR_DOUBT = 3, 0.4
 # The log odds between a row's class and each other one, after a unanimous vote.
 _MARGIN = 8.0
 
@@ -68,8 +70,8 @@ class Trials:
 
     def error(self, scores: np.ndarray) -> float:
         """Return the share of the rows that ``scores`` are expected to get wrong."""
-        # One more label of middling doubt keeps a few lucky guesses from being certain.
-        doubt = (self.n_tested * self.doubt(scores) + 0.5) / (self.n_tested + 1)
+        weights = self.n_tested, _PRIOR_LABELS
+        doubt = float(np.average([self.doubt(scores), _PRIOR_DOUBT], weights=weights))
         return (1 - 1 / scores.shape[-1]) * doubt
 
     def pair_correlations(self, scores: np.ndarray) -> np.ndarray:
