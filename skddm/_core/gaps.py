@@ -11,25 +11,33 @@ _RIDGES = (30.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.0)
 _CHOOSING, _JUDGED_ROWS = (0, 2, 6, 14), 1000
 
 
-def fill_gaps(x: Tensor, roles: Tensor, weights: Tensor) -> Tensor:
+def fill_gaps(x: Tensor, roles: Tensor, memberships: Tensor) -> Tensor:
     """Fill absent cells by stochastic EM, one Gibbs sweep per estimate.
+
+    ``memberships`` are the rows' weights in each class, as (classes, rows). Each class
+    has its own mean, or its filled cells would lie among the other classes.
 
     Drawn cells would confirm any correlation that chance gave a few rows. So the
     shrinkage and the size of the draws follow left-out errors on observed cells.
     """
-    absent = roles == ABSENT
+    absent, weights = roles == ABSENT, memberships.sum(0)
     columns = absent.any(1).nonzero()[:, 0].tolist()
     # Each draw reads whole rows, so those lie together in memory.
     x, shares = (x * ~absent).mT.contiguous().mT, weights / weights.sum()
+    # One more row at the mean of all anchors a class that seldom shows a column.
+    padded = memberships + shares * weights[weights > 0].median()
+    averaging = padded / padded.sum(1, True)
+    classes = memberships / weights.clamp(min=1e-300)
+    leverages = (averaging * classes).sum(0)
     generator = torch.Generator().manual_seed(0)
     ridges: tuple[float, ...] = _RIDGES
     some = slice(None, None, 1 + x.shape[2] // _JUDGED_ROWS)
     floor = 0.02 * min(1.0, x.shape[1] / x.shape[2])
     for sweep in range(30 if x.shape[1] <= 100 else 3):
-        mean = (x @ shares)[..., None]
+        mean = (classes.T @ (averaging @ x.mT)).mT
         x = x - mean
         scatter, least = (x * shares) @ x.mT, torch.inf
-        judged = x[..., some], shares[some], ~absent[:, some]
+        judged = x[..., some], shares[some], leverages[some], ~absent[:, some]
         for ridge in _RIDGES if sweep in _CHOOSING else ridges:
             covariance = scatter / (1 + ridge)
             covariance.diagonal(0, 1, 2).mul_(1 + ridge).add_(floor)
@@ -49,13 +57,21 @@ def fill_gaps(x: Tensor, roles: Tensor, weights: Tensor) -> Tensor:
 
 
 def _left_out_errors(
-    precision: Tensor, ridge: float, x: Tensor, shares: Tensor, observed: Tensor
+    precision: Tensor,
+    ridge: float,
+    x: Tensor,
+    shares: Tensor,
+    leverages: Tensor,
+    observed: Tensor,
 ) -> Tensor:
-    """Return the typical error of each column given the rest, as (warps, columns)."""
+    """Return the typical error of each column given the rest, as (warps, columns).
+
+    ``shares`` are the rows' in the covariance, and ``leverages`` in their own means.
+    """
     pulls, diagonal = precision @ x, precision.diagonal(0, 1, 2)
     errors = pulls / diagonal[..., None]
     distances = (pulls * x).sum(1, keepdim=True) - pulls * errors
-    errors /= (1 - shares * (1 + distances / (1 + ridge))).clamp_(min=0.02)
+    errors /= (1 - leverages - shares * distances / (1 + ridge)).clamp_(min=0.02)
     # One pseudo-row of the fitted variance serves a column that is seldom seen.
     counts = observed * shares / shares.mean()
     squares = (errors.square_() * counts).sum(2) + 1 / diagonal

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from .data import ABSENT
 from .gaps import fill_gaps
 from .gaussian import Gaussians, determined, inverse_factor, leave_out
 
@@ -35,9 +36,11 @@ def fit_gaussians(
     row's weight in each class, ``half`` the half-widths of tied cells, and
     ``coded`` marks the categorical columns.
     """
-    weights = memberships.sum(0)
     if roles is not None:
-        x = fill_gaps(x, roles, weights)
+        # A row without cells tells nothing, and may lie between its classes.
+        memberships = memberships * (roles != ABSENT).any(0).to(x).clamp_(min=1e-6)
+        x = fill_gaps(x, roles, memberships)
+    weights = memberships.sum(0)
     blur = _blur(x, half, weights)
     if coded is not None:
         blur += _CODE_BLUR * coded.to(x)

@@ -182,7 +182,7 @@ def _filled(points: np.ndarray) -> np.ndarray:
     cpu = torch.device("cpu")
     with isolated(cpu):
         cells = as_tensor(points.T, cpu)
-        weights = cells.new_ones(len(points))
+        weights = cells.new_ones((1, len(points)))
         filled = fill_gaps(cells.nan_to_num()[None], cells.isnan() * ABSENT, weights)
     return filled[0].T.numpy()
 

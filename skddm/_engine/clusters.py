@@ -165,7 +165,7 @@ def _clusters(
             noise = np.random.default_rng(0).uniform(-1, 1, x.shape)
             x = x + warped.half[LINEAR].clamp(max=1) * as_tensor(noise, network.device)
         if rows.roles is not None:
-            x = fill_gaps(x, rows.roles, torch.ones_like(x[0, 0]))
+            x = fill_gaps(x, rows.roles, torch.ones_like(x[0, :1]))
     points, judged = x[0].T.cpu().numpy().clip(-10, 10), np.searchsorted(index, held)
     shares = _responsibilities(problem, points, judged, max_clusters)
     if shares is None:
