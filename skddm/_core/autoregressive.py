@@ -27,6 +27,7 @@ from .features import (
     N_CONTEXT,
     N_DIRECT,
     N_FEATURES,
+    Residuals,
     Warped,
     cell_targets,
     column_features,
@@ -313,7 +314,8 @@ class Autoregressive(Sequential):
             warped.slope.mul_((-self.warps.optimism * (own > 0)).exp())
         cells, ends = warped.standardised(residual, scale), open_ends(self.axes, rows)
         if self.categories.total:
-            cells = cells._make(t if t is None else t[:, self.numeric] for t in cells)
+            numeric = (t if t is None else t[:, self.numeric] for t in cells)
+            cells = Residuals._make(numeric)
             ends = None if ends is None else ends[:, self.numeric]
         targets = cell_targets(cells, ends, dtype)
         logits = None
