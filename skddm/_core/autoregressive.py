@@ -135,7 +135,7 @@ class Autoregressive(Sequential):
         seeds: list[int],
     ) -> Self:
         device, weights = rows.lower.device, memberships.sum(0)
-        warp_arrays = fit_warps(rows, weights)
+        warp_arrays = fit_warps(rows, weights, settings["evenness"])
         warps = Warps(**{k: as_tensor(a, device) for k, a in warp_arrays.items()})
         warped = warp_cells(warps, rows.lower, rows.upper)
         layout = fit_contrasts(

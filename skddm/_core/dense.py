@@ -141,7 +141,9 @@ class Dense(Bijection):
             shapes["class_weight"] = (units * n_classes, N_KNOTS)
         arrays = {
             "axes": axes._asdict(),
-            **_best_gaussians(axes, rows.spread(random), memberships),
+            **_best_gaussians(
+                axes, rows.spread(random), memberships, settings["evenness"]
+            ),
             "layers": layers,
             "parameters": {k: np.zeros((1, *s), np.float32) for k, s in shapes.items()},
         }
@@ -262,11 +264,11 @@ def _rotations(n_layers: int, size: int, random: np.random.Generator) -> np.ndar
 
 
 def _best_gaussians(
-    axes: Axes, rows: Rows, memberships: Tensor
+    axes: Axes, rows: Rows, memberships: Tensor, evenness: float
 ) -> dict[str, dict[str, np.ndarray]]:
     """Return the warp and Gaussians that have the best leave-one-out likelihood."""
     weights, device = memberships.sum(0), memberships.device
-    fitted = fit_warps(rows, weights)
+    fitted = fit_warps(rows, weights, evenness)
     warps = Warps(**{name: as_tensor(a, device) for name, a in fitted.items()})
     levels = _levels_or_middle(rows)[None, None]
     points, log_weight = dequantise(warps, axes, rows, levels)

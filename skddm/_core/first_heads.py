@@ -33,9 +33,10 @@ def first_heads(
     shortfall = (fit.amax(0) - fit).T[model.numeric]
     # Training revives a warp only if it starts with some weight, and with few
     # rows the start is all there is.
-    logits = -1.5 * ((20 + 2000 / rows.size) * shortfall).log1p()
+    n_rows = rows.size * model.settings["evenness"]
+    logits = -1.5 * ((20 + 2000 / n_rows) * shortfall).log1p()
     # A quantile warp that clearly trails adds only the noise of its slopes.
-    logits[:, QUANTILE] -= (shortfall[:, QUANTILE] * rows.size / 8).clamp(max=1)
+    logits[:, QUANTILE] -= (shortfall[:, QUANTILE] * n_rows / 8).clamp(max=1)
     heads = mixture.normal_heads(logits.cpu(), model.head_shape[2])
     return _refined(model, heads, rows, memberships)
 

@@ -15,16 +15,18 @@ class _Cells(NamedTuple):
     upper: np.ndarray
     mass: np.ndarray
     cumulative: np.ndarray
-    n_rows: int
+    n_rows: float
 
 
 def fit_column(
-    lower: np.ndarray, upper: np.ndarray, weights: np.ndarray
+    lower: np.ndarray, upper: np.ndarray, weights: np.ndarray, n: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the knots, and the linear, logarithmic and quantile warps at them."""
-    n = len(lower)
-    if not n:
-        return fit_column(np.zeros(1), np.zeros(1), np.ones(1))
+    """Return the knots, and the linear, logarithmic and quantile warps at them.
+
+    The cells tell as much as ``n`` of equal weight.
+    """
+    if not len(lower):
+        return fit_column(np.zeros(1), np.zeros(1), np.ones(1), 1)
     lower, first, cell = np.unique(lower, return_index=True, return_inverse=True)
     mass = np.bincount(cell, weights) / weights.sum()
     knots, levels = _best_knots(_Cells(lower, upper[first], mass, mass.cumsum(), n))

@@ -96,7 +96,9 @@ class Pixels(Sequential):
         arrays = {
             "axes": axes._asdict(),
             "warps": fit_warps(
-                _pooled(sample), weights.repeat_interleave(len(rows.lower))
+                _pooled(sample),
+                weights.repeat_interleave(len(rows.lower)),
+                settings["evenness"],
             ),
             "classes": to_arrays({"means": means}),
         }

@@ -88,16 +88,20 @@ class Warps:
         return torch.stack(parts, 3).transpose(0, 1).flatten(1, 2)
 
 
-def fit_warps(rows: Rows, weights: Tensor) -> dict[str, np.ndarray]:
-    """Fit the arrays of `Warps` to the cells that are not absent."""
+def fit_warps(rows: Rows, weights: Tensor, evenness: float) -> dict[str, np.ndarray]:
+    """Fit the arrays of `Warps` to the cells that are not absent.
+
+    Under its weights, each row tells as much as ``evenness`` equal ones.
+    """
     lower, mass = rows.lower.cpu().numpy(), weights.cpu().numpy()
     upper = lower if rows.upper is None else rows.upper.cpu().numpy()
     seen = np.broadcast_to(mass > 0, lower.shape)
     if rows.roles is not None:
         seen = seen & (rows.roles != ABSENT).cpu().numpy()
+    n_rows = np.maximum(evenness * seen.sum(1), 1)
     fits = [
-        fit_column(a[keep], b[keep], mass[keep])
-        for a, b, keep in zip(lower, upper, seen, strict=True)
+        fit_column(a[keep], b[keep], mass[keep], n)
+        for a, b, keep, n in zip(lower, upper, seen, n_rows, strict=True)
     ]
     # Columns share a number of knots: the spare ones repeat the last.
     counts = np.array([len(knots) for knots, _ in fits])
@@ -111,7 +115,7 @@ def fit_warps(rows: Rows, weights: Tensor) -> dict[str, np.ndarray]:
         slopes.append(slope[:, np.clip(index - 1, 0, count - 2)])
     optimism = np.zeros((N_WARPS, len(fits), 1))
     # Akaike: a fitted number gains about one nat over all rows, and more on few.
-    n_rows = np.maximum(seen.sum(1) - 4, 1)
+    n_rows = np.maximum(n_rows - 4, 1)
     optimism[LOGARITHMIC, :, 0] = np.minimum(3 / n_rows, 1)
     optimism[QUANTILE, :, 0] = np.minimum(counts / n_rows, 1)
     return {

@@ -185,6 +185,8 @@ class Problem:
             memberships = memberships * (
                 soft if soft.ndim == 2 else soft == np.c_[:n_classes]
             )
+        # Taken before copies are joined: a common row is a mode, and no fluke.
+        settings["evenness"] = _evenness(memberships.sum(0))
         # Copies of a row enter as one heavier row, to be left out together.
         _, first, group = np.unique(self._start_groups, True, True)
         index = index[first]
@@ -314,3 +316,8 @@ class Problem:
             if finite.any()
             else 0.0
         )
+
+
+def _evenness(weights: np.ndarray) -> float:
+    """Return Kish's effective number of rows, as a share of their number."""
+    return round(weights.sum() ** 2 / (weights @ weights)) / len(weights)
