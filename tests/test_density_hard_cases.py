@@ -182,15 +182,6 @@ def test_weights_act_like_repeats(X):
     assert np.mean(draws[:, 0] > 5) == pytest.approx(0.8, abs=0.03)
 
 
-@pytest.mark.parametrize("bijection", ["autoregressive", "dense"])
-def test_uneven_weights_are_as_good_as_their_effective_number_of_rows(rng, bijection):
-    X, fresh = rng.normal(size=(2, 1000, 6))
-    weights = np.where(np.arange(1000) < 30, 1000, 1)
-    model = DDMDensity(bijection=bijection, n_members=1, random_state=0)
-    alone = model.fit(X[:30]).score(fresh)
-    assert model.fit(X, sample_weight=weights).score(fresh) > alone - 0.25
-
-
 def test_repeated_rows_are_not_memorised(X, model, rng):
     repeated, fresh = fit(np.repeat(X, 5, axis=0)), rng.normal(size=(3000, 3))
     assert repeated.score(fresh) > model.score(fresh) - 0.05

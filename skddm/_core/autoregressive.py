@@ -46,6 +46,7 @@ from .sequential import Sequential
 from .shrinkage import fit_gaussians
 from .sweep import sweep
 from .warp import N_WARPS, QUANTILE, Warps, fit_warps
+from .weights import evenness
 
 
 class Batch(NamedTuple):
@@ -132,10 +133,11 @@ class Autoregressive(Sequential):
         axes: Axes,
         rows: Rows,
         memberships: Tensor,
+        copies: Tensor,
         seeds: list[int],
     ) -> Self:
         device, weights = rows.lower.device, memberships.sum(0)
-        warp_arrays = fit_warps(rows, weights, settings["evenness"])
+        warp_arrays = fit_warps(rows, weights, copies)
         warps = Warps(**{k: as_tensor(a, device) for k, a in warp_arrays.items()})
         warped = warp_cells(warps, rows.lower, rows.upper)
         layout = fit_contrasts(
@@ -147,6 +149,7 @@ class Autoregressive(Sequential):
             None if warped.half is None else warped.half[:, contrasts.column],
             contrasts.roles(rows),
             memberships,
+            copies,
             as_tensor(axes.n_categories > 0, device)[contrasts.column],
         )
         arrays = {
@@ -155,7 +158,7 @@ class Autoregressive(Sequential):
             "contrasts": layout,
             "gaussians": to_arrays(gaussians._asdict()),
         }
-        blank = cls(settings, arrays, device)
+        blank, even = cls(settings, arrays, device), float(evenness(weights, copies))
         generators = (torch.Generator().manual_seed(seed) for seed in seeds)
         members = [blank.network.initial(generator) for generator in generators]
         parameters = {
@@ -163,7 +166,7 @@ class Autoregressive(Sequential):
         }
         if "mixture_bias" in parameters:
             bias = parameters["mixture_bias"].view(len(seeds), -1, *blank.head_shape)
-            bias.copy_(first_heads(blank, warped, rows, memberships))
+            bias.copy_(first_heads(blank, warped, rows, memberships, even))
             if blank.is_direct:
                 shape = (len(seeds), bias[0].numel(), N_DIRECT)
                 parameters["direct_weight"] = bias.new_zeros(shape)
@@ -171,7 +174,7 @@ class Autoregressive(Sequential):
             one_hot = blank._one_hot(rows, torch.float64)
             counts = one_hot @ weights + 0.5
             parameters["softmax_bias"].copy_((counts / counts.mean()).log()[:, None])
-            frequencies = fit_frequencies(blank.categories, one_hot, memberships)
+            frequencies = fit_frequencies(blank.categories, one_hot, memberships, even)
             arrays["frequencies"] = to_arrays(frequencies._asdict())
         return cls(settings, arrays | {"parameters": to_arrays(parameters)}, device)
 

@@ -81,11 +81,13 @@ class Bijection(ABC):
         axes: Axes,
         rows: Rows,
         memberships: Tensor,
+        copies: Tensor,
         seeds: list[int],
     ) -> Self:
         """Fit what needs no gradients, and draw one member for each seed.
 
-        ``memberships``, of shape (classes, rows), is each row's weight in each class.
+        ``memberships``, of shape (classes, rows), is each row's weight in each class,
+        summed over the number of its ``copies``.
         """
 
     @abstractmethod

@@ -74,6 +74,7 @@ class Clustered(Sequential):
         axes: Axes,
         rows: Rows,
         memberships: Tensor,
+        copies: Tensor,
         seeds: list[int],
     ) -> Self:
         raise NotImplementedError("Clusters join a trained network: use Clustered.of.")

@@ -122,6 +122,7 @@ class Dense(Bijection):
         axes: Axes,
         rows: Rows,
         memberships: Tensor,
+        copies: Tensor,
         seeds: list[int],
     ) -> Self:
         random, n_columns = np.random.default_rng(seeds[0]), len(axes.tied)
@@ -141,9 +142,7 @@ class Dense(Bijection):
             shapes["class_weight"] = (units * n_classes, N_KNOTS)
         arrays = {
             "axes": axes._asdict(),
-            **_best_gaussians(
-                axes, rows.spread(random), memberships, settings["evenness"]
-            ),
+            **_best_gaussians(axes, rows.spread(random), memberships, copies),
             "layers": layers,
             "parameters": {k: np.zeros((1, *s), np.float32) for k, s in shapes.items()},
         }
@@ -264,15 +263,15 @@ def _rotations(n_layers: int, size: int, random: np.random.Generator) -> np.ndar
 
 
 def _best_gaussians(
-    axes: Axes, rows: Rows, memberships: Tensor, evenness: float
+    axes: Axes, rows: Rows, memberships: Tensor, copies: Tensor
 ) -> dict[str, dict[str, np.ndarray]]:
     """Return the warp and Gaussians that have the best leave-one-out likelihood."""
     weights, device = memberships.sum(0), memberships.device
-    fitted = fit_warps(rows, weights, evenness)
+    fitted = fit_warps(rows, weights, copies)
     warps = Warps(**{name: as_tensor(a, device) for name, a in fitted.items()})
     levels = _levels_or_middle(rows)[None, None]
     points, log_weight = dequantise(warps, axes, rows, levels)
-    gaussians = fit_gaussians(points[0], None, None, memberships)
+    gaussians = fit_gaussians(points[0], None, None, memberships, copies)
     slopes = gaussians.whitener.diagonal(dim1=2, dim2=3) / gaussians.spread[..., 0]
     fit = log_weight[0] @ weights + memberships.sum(1) @ slopes.log().sum(2)
     best = [int((fit / weights.sum() - warps.optimism.sum((1, 2))).argmax())]

@@ -17,7 +17,11 @@ if TYPE_CHECKING:
 
 
 def first_heads(
-    model: Autoregressive, warped: Warped, rows: Rows, memberships: Tensor
+    model: Autoregressive,
+    warped: Warped,
+    rows: Rows,
+    memberships: Tensor,
+    evenness: float,
 ) -> Tensor:
     """Start each column near its Gaussians, favouring the warps that fit it."""
     weights = memberships.sum(0)
@@ -33,12 +37,12 @@ def first_heads(
     shortfall = (fit.amax(0) - fit).T[model.numeric]
     # Training revives a warp only if it starts with some weight, and with few
     # rows the start is all there is.
-    n_rows = rows.size * model.settings["evenness"]
+    n_rows = evenness * rows.size
     logits = -1.5 * ((20 + 2000 / n_rows) * shortfall).log1p()
     # A quantile warp that clearly trails adds only the noise of its slopes.
     logits[:, QUANTILE] -= (shortfall[:, QUANTILE] * n_rows / 8).clamp(max=1)
     heads = mixture.normal_heads(logits.cpu(), model.head_shape[2])
-    return _refined(model, heads, rows, memberships)
+    return _refined(model, heads, rows, memberships, evenness)
 
 
 def _left_out(
@@ -56,7 +60,11 @@ def _left_out(
 
 
 def _refined(
-    model: Autoregressive, heads: Tensor, rows: Rows, memberships: Tensor
+    model: Autoregressive,
+    heads: Tensor,
+    rows: Rows,
+    memberships: Tensor,
+    evenness: float,
 ) -> Tensor:
     """Correct the first heads, by too little for validation to see."""
     heads = heads.to(model.device, torch.float32)
@@ -65,8 +73,9 @@ def _refined(
         step = 1 + rows.size * len(tied) // 20_000
         cells, weights = _left_out(model, rows, memberships, step)
         cells = Targets._make(None if t is None else t[tied] for t in cells)
-        heads[tied] = mixture.recentred(heads[tied], cells, weights[tied])
+        heads[tied] = mixture.recentred(heads[tied], cells, evenness * weights[tied])
     if model.settings.get("stays_untrained"):
         step = 1 + rows.size * model.n_columns // 50_000
-        heads = mixture.reweighed(heads, *_left_out(model, rows, memberships, step))
+        cells, weights = _left_out(model, rows, memberships, step)
+        heads = mixture.reweighed(heads, cells, evenness * weights)
     return heads

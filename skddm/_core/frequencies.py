@@ -69,7 +69,7 @@ class Frequencies(NamedTuple):
 
 
 def fit_frequencies(
-    categories: Categories, one_hot: Tensor, memberships: Tensor
+    categories: Categories, one_hot: Tensor, memberships: Tensor, evenness: float
 ) -> Frequencies:
     """Choose each column's parent and pseudo-counts by leave-one-out likelihood."""
     sizes = categories.sizes[:, 0].tolist()
@@ -83,7 +83,7 @@ def fit_frequencies(
         # Number 0 is the state that holds every row, and j + 1 is column j.
         owner = torch.cat([categories.owner[:1], categories.owner[: sum(earlier)] + 1])
         table, gains = _count(column, states, owner, memberships)
-        gains[1:] -= _CLEAR_GAIN
+        gains[1:] -= _CLEAR_GAIN / evenness
         best = int(gains.argmax())
         tables.append(table[..., (owner == 0) | (owner == best)])
         parents.append(best - 1)

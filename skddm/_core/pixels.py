@@ -88,18 +88,18 @@ class Pixels(Sequential):
         axes: Axes,
         rows: Rows,
         memberships: Tensor,
+        copies: Tensor,
         seeds: list[int],
     ) -> Self:
         some = slice(None, None, 1 + rows.lower.numel() // _WARP_CELLS)
         sample, weights = take(rows, some), memberships.sum(0)[some]
         means = memberships @ rows.lower.T / memberships.sum(1, True).clamp(min=1e-12)
+        by_cell = (
+            t.repeat_interleave(len(rows.lower)) for t in (weights, copies[some])
+        )
         arrays = {
             "axes": axes._asdict(),
-            "warps": fit_warps(
-                _pooled(sample),
-                weights.repeat_interleave(len(rows.lower)),
-                settings["evenness"],
-            ),
+            "warps": fit_warps(_pooled(sample), *by_cell),
             "classes": to_arrays({"means": means}),
         }
         blank = cls(settings, arrays, rows.lower.device)

@@ -31,11 +31,13 @@ class Reordered(Autoregressive):
         axes: Axes,
         rows: Rows,
         memberships: Tensor,
+        copies: Tensor,
         seeds: list[int],
     ) -> Self:
         order = settings["order"]
         axes = Axes(*(array[order] for array in axes))
-        return super().start(settings, axes, _reorder(rows, order), memberships, seeds)
+        rows = _reorder(rows, order)
+        return super().start(settings, axes, rows, memberships, copies, seeds)
 
     def head_columns(self) -> dict[str, np.ndarray]:
         order = np.array(self.settings["order"])

@@ -1,6 +1,7 @@
 """Fit the shrunk Gaussians whose conditionals the network corrects."""
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -8,6 +9,7 @@ from torch import Tensor
 from .data import ABSENT
 from .gaps import fill_gaps
 from .gaussian import Gaussians, determined, inverse_factor, leave_out
+from .weights import evenness
 
 _RIDGES = (1e-9, 1e-6, 1e-4, 1e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0, 3.0, 30.0)
 _POOLED_SHARES = (1e-6, 1e-4, 1e-3, 0.01, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0)
@@ -22,20 +24,33 @@ _SLIGHT = 0.01
 _TRIAL_CELLS = 2**16
 
 
+class _Sample(NamedTuple):
+    """Rows about their means, their weights, their shares in those means, and worth."""
+
+    centred: Tensor
+    shares: Tensor
+    pulls: Tensor
+    evenness: float
+
+
 def fit_gaussians(
     x: Tensor,
     half: Tensor | None,
     roles: Tensor | None,
     memberships: Tensor,
+    copies: Tensor,
     coded: Tensor | None = None,
 ) -> Gaussians:
     """Fit to warped rows, choosing each shrinkage by leave-one-out likelihood.
 
     The pooled covariance shrinks towards the identity, and that of each class
     towards the pooled one. ``memberships``, of shape (classes, rows), holds each
-    row's weight in each class, ``half`` the half-widths of tied cells, and
-    ``coded`` marks the categorical columns.
+    row's weight in each class over all its ``copies``, ``half`` the half-widths of
+    tied cells, and ``coded`` marks the categorical columns.
     """
+    whole = memberships.sum(0)
+    even = float(evenness(whole, copies))
+    evens = evenness(whole, copies, memberships / whole).tolist()
     if roles is not None:
         # A row without cells tells nothing, and may lie between its classes.
         memberships = memberships * (roles != ABSENT).any(0).to(x).clamp_(min=1e-6)
@@ -51,23 +66,25 @@ def fit_gaussians(
     shares = [share[rows] for rows, share in zip(used, memberships, strict=True)]
     # Leaving a row out also moves its class's mean away from it.
     pulls = [share / total for share, total in zip(shares, totals, strict=True)]
-    classes = list(zip(centred, shares, pulls, strict=True))
-    everything = torch.cat(centred, -1), torch.cat(shares), torch.cat(pulls)
+    classes = list(map(_Sample, centred, shares, pulls, evens, strict=True))
+    everything = _Sample(
+        torch.cat(centred, -1), torch.cat(shares), torch.cat(pulls), even
+    )
     pooled = _shrink(
-        *everything, blur, (torch.eye(x.shape[1]).to(x), x.new_zeros(())), _RIDGES
+        everything, blur, (torch.eye(x.shape[1]).to(x), x.new_zeros(())), _RIDGES
     )
     # Filled in place, since on a wide table these are most of a fit's memory.
     fits = [torch.stack([part] * len(classes)) for part in pooled]
     for label, rows in enumerate(classes):
-        if len(classes) > 1 and len(rows[1]) > 3:
+        if len(classes) > 1 and len(rows.shares) > 3:
             own = _shrink_class(rows, blur, pooled)
-            for whole, part in zip(fits, own, strict=True):
-                whole[label] = part
+            for fit, part in zip(fits, own, strict=True):
+                fit[label] = part
     return Gaussians(means, totals, *fits)
 
 
 def _shrink_class(
-    rows: tuple[Tensor, Tensor, Tensor], blur: Tensor, pooled: tuple[Tensor, ...]
+    rows: _Sample, blur: Tensor, pooled: tuple[Tensor, ...]
 ) -> tuple[Tensor, ...]:
     """`_shrink` a class towards the pooled fit, which it keeps in determined columns.
 
@@ -77,7 +94,7 @@ def _shrink_class(
     fixed = determined(whitener, spread)
     least = min(1.0, _RESOLVED * float(whitener.square().max()))
     *own, own_spread = _shrink(
-        *rows,
+        rows,
         blur + fixed[..., 0] / whitener.diagonal(0, 1, 2).square(),
         (covariance, influence),
         tuple(share for share in _POOLED_SHARES if share >= least),
@@ -115,9 +132,7 @@ def with_rows(
 
 
 def _shrink(
-    centred: Tensor,
-    shares: Tensor,
-    pulls: Tensor,
+    rows: _Sample,
     blur: Tensor,
     target: tuple[Tensor, Tensor],
     ridges: tuple[float, ...],
@@ -126,13 +141,14 @@ def _shrink(
 
     ``target`` is a covariance, and the influence that a row has on it in turn.
     """
+    centred, shares, pulls, even = rows
     total = shares.sum()
     scatter = (centred * (shares / total)) @ centred.mT + blur.diag_embed()
     # A spread of rows is enough to compare the candidates.
-    some = slice(None, None, max(1, len(shares) // 1000))
+    some = slice(None, None, max(1, int(even * len(shares)) // 1000))
     centred, shares, pulls = centred[..., some], shares[some], pulls[some]
     # A handful of rows lie near a plane by chance, even when left out in turn.
-    least = min(3 * math.exp(2 - len(shares)), ridges[-1])
+    least = min(3 * math.exp(2 - even * len(shares)), ridges[-1])
     allowed = scatter.new_tensor([ridge for ridge in ridges[::-1] if ridge >= least])
     warps = torch.arange(len(scatter), device=scatter.device)
     step = max(1, _TRIAL_CELLS // max(centred.numel(), scatter.numel()))

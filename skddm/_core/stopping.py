@@ -12,6 +12,7 @@ from .data import spans
 from .network import Parameters
 from .objective import objective
 from .pruning import Pruner
+from .weights import effective_rows
 
 # A lenient keeper puts up with a loss of this many standard errors.
 _TOLERATED = 1.5
@@ -49,9 +50,10 @@ class Keeper:
         self._batches, self._rows = batches, [rows[part] for part in parts]
         self._blocks = [batches.block(some) for some in self._rows]
         self._weights = data.weights[rows] / data.weights[rows].sum()
+        self._enough = effective_rows(self._weights) >= _MIN_ROWS
         self._first = self._best = self._latest = self._copy()
         self._pruner, plain = None, batches.copies == 1 and not lenient
-        if plain and model.head_columns() and len(rows) >= _MIN_ROWS:
+        if plain and model.head_columns() and self._enough:
             terms = self._terms(self._first, self._blocks)
             self._pruner = Pruner(model, self._first, terms, self._weights)
         self._first_scores = self._best_scores = self._scores()[0]
@@ -110,7 +112,7 @@ class Keeper:
         fresh = epochs < _FRESH_EPOCHS
         climbing = self._best is self._first and gain > self._last_gain
         self._last_gain = gain
-        enough = len(gains) >= _MIN_ROWS
+        enough = self._enough
         diverged = (
             collapsed and enough and np.median(gains) < -self._model.n_columns / 2
         )
@@ -132,5 +134,5 @@ class Keeper:
         if self._lenient and self._patience is not None:
             return self._latest
         gains = self._best_scores - self._first_scores
-        learned = len(gains) >= _MIN_ROWS and clearly_positive(gains, self._weights)
+        learned = self._enough and clearly_positive(gains, self._weights)
         return self._best if learned or self._patience is None else self._first

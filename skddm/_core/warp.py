@@ -8,6 +8,7 @@ from torch import Tensor
 
 from .data import ABSENT, Rows
 from .knots import fit_column
+from .weights import evenness
 
 LINEAR, LOGARITHMIC, QUANTILE = range(3)
 N_WARPS = 3
@@ -88,17 +89,15 @@ class Warps:
         return torch.stack(parts, 3).transpose(0, 1).flatten(1, 2)
 
 
-def fit_warps(rows: Rows, weights: Tensor, evenness: float) -> dict[str, np.ndarray]:
-    """Fit the arrays of `Warps` to the cells that are not absent.
-
-    Under its weights, each row tells as much as ``evenness`` equal ones.
-    """
+def fit_warps(rows: Rows, weights: Tensor, copies: Tensor) -> dict[str, np.ndarray]:
+    """Fit the arrays of `Warps` to the cells that are not absent."""
     lower, mass = rows.lower.cpu().numpy(), weights.cpu().numpy()
     upper = lower if rows.upper is None else rows.upper.cpu().numpy()
     seen = np.broadcast_to(mass > 0, lower.shape)
     if rows.roles is not None:
         seen = seen & (rows.roles != ABSENT).cpu().numpy()
-    n_rows = np.maximum(evenness * seen.sum(1), 1)
+    even = evenness(weights.cpu(), copies.cpu(), torch.tensor(seen)).numpy()
+    n_rows = even * seen.sum(1)
     fits = [
         fit_column(a[keep], b[keep], mass[keep], n)
         for a, b, keep, n in zip(lower, upper, seen, n_rows, strict=True)

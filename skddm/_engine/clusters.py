@@ -23,6 +23,7 @@ from .._core.data import as_tensor, isolated
 from .._core.gaps import fill_gaps
 from .._core.gaussian import WIDE, determined
 from .._core.warp import LINEAR
+from .._core.weights import effective_rows
 from .conditioning import draw_missing
 from .defaults import UNTRAINED
 from .held_out import resample
@@ -104,7 +105,7 @@ def _wins(
 
     New clusters must lead by ``margin``; None stands for those in use.
     """
-    if len(held) < _ROWS_PER_CLUSTER:
+    if effective_rows(shares) < _ROWS_PER_CLUSTER:
         return margin is None
     folds = problem.data.folds[held]
     cells = _scores(problem, model, held, None, problem.data.own[held])

@@ -9,6 +9,7 @@ import torch
 from .._core.batches import TRACE, TRAIN, VALIDATE, TrainingSet
 from .._core.bijection import averaged
 from .._core.data import Rows, as_tensor, isolated, spans
+from .._core.weights import effective_rows
 from .labels import places_in_class
 from .model import TableModel
 from .source import Source
@@ -101,5 +102,5 @@ def resample(
     """Draw the effective number of rows; under equal weights, each row once."""
     rows = random.permutation(rows)
     shares = weights[rows] / weights[rows].sum()
-    size = min(round(1 / (shares @ shares)), most)
+    size = min(effective_rows(shares), most)
     return rows[np.searchsorted(shares.cumsum(), (np.arange(size) + 0.5) / size)]

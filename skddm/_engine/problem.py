@@ -185,10 +185,8 @@ class Problem:
             memberships = memberships * (
                 soft if soft.ndim == 2 else soft == np.c_[:n_classes]
             )
-        # Taken before copies are joined: a common row is a mode, and no fluke.
-        settings["evenness"] = _evenness(memberships.sum(0))
         # Copies of a row enter as one heavier row, to be left out together.
-        _, first, group = np.unique(self._start_groups, True, True)
+        _, first, group, copies = np.unique(self._start_groups, True, True, True)
         index = index[first]
         memberships = np.array([np.bincount(group, row) for row in memberships])
         settings = {**self.settings, "n_classes": n_classes, **settings}
@@ -203,6 +201,7 @@ class Problem:
                 axes,
                 source(index),
                 as_tensor(memberships, source.device),
+                as_tensor(copies, source.device),
                 seeds,
             )
         return TableModel(source.schema, encoding, bijection)
@@ -316,8 +315,3 @@ class Problem:
             if finite.any()
             else 0.0
         )
-
-
-def _evenness(weights: np.ndarray) -> float:
-    """Return Kish's effective number of rows, as a share of their number."""
-    return round(weights.sum() ** 2 / (weights @ weights)) / len(weights)

@@ -15,7 +15,7 @@ COVARIANCE = 0.04 * np.array([[1, -0.6, 0], [-0.6, 1, 0], [0, 0, 1]])
 def fitted(x, absent, memberships):
     arrays = x[None], np.where(absent, ABSENT, SCORED), memberships
     cells, roles, memberships = map(torch.tensor, arrays)
-    return fit_gaussians(cells, None, roles, memberships)
+    return fit_gaussians(cells, None, roles, memberships, torch.ones(x.shape[1]))
 
 
 @pytest.mark.parametrize("shape", [(3, 1000), (1000,)], ids=["cells", "rows"])

@@ -1,0 +1,75 @@
+"""A few heavy rows are worth only their number, and must not be memorised."""
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose
+from scipy import stats
+
+from skddm import DDMClassifier, DDMDensity
+from skddm._core.weights import evenness
+
+
+def fit(X, weights=None, **parameters):
+    model = DDMDensity(n_members=1, random_state=0, **parameters)
+    return model.fit(X, sample_weight=weights)
+
+
+def heavy(n_heavy, n_rows, weight=1000.0):
+    return np.where(np.arange(n_rows) < n_heavy, weight, 1.0)
+
+
+def test_evenness_predicts_the_variance_of_a_weighted_mean(rng):
+    weights, among = rng.lognormal(0, 1.5, 40), np.arange(40) < [[40], [15]]
+    found = evenness(torch.tensor(weights), torch.ones(40), torch.tensor(among))
+    means = rng.normal(size=(50_000, 40)) @ (among * weights).T / (among @ weights)
+    assert_allclose(1 / means.var(axis=0), found.numpy() * [40, 15], rtol=0.03)
+
+
+def test_copies_of_a_row_leave_a_table_even():
+    copies = torch.tensor([500, 1, 1, 2])
+    assert evenness(0.3 * copies.double(), copies) == 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("bijection", ["autoregressive", "dense"])
+def test_heavy_rows_do_about_as_well_as_they_do_alone(bijection, seed):
+    X, fresh = np.random.default_rng(seed).normal(size=(2, 600, 10))
+    weighted = fit(X, heavy(20, 600), bijection=bijection)
+    assert weighted.score(fresh) > fit(X[:20], bijection=bijection).score(fresh) - 0.5
+
+
+def test_heavy_rows_of_a_long_table_choose_the_shrinkage(rng):
+    X, fresh = rng.normal(size=(2, 10_000, 10))
+    weighted = fit(X, heavy(30, 10_000, 1e4), max_clusters=0)
+    assert weighted.score(fresh) > fit(X[:30]).score(fresh) - 0.5
+
+
+def test_a_column_seen_only_in_light_rows_keeps_its_detail(rng):
+    X = np.c_[rng.normal(size=400), rng.lognormal(0, 1.5, 400)]
+    X[:20, 1], fresh = np.nan, rng.lognormal(0, 1.5, 2000)
+    score = fit(X, heavy(20, 400, 100.0)).score(np.c_[np.nan * fresh, fresh])
+    assert score > stats.lognorm(1.5).logpdf(fresh).mean() - 0.3
+
+
+def test_heavy_rows_invent_no_links_between_categories(rng):
+    X, fresh = rng.integers(5, size=(2, 600, 8))
+    model = fit(X, heavy(30, 600, 999.5), categorical_features=list(range(8)))
+    assert model.score(fresh) > 8 * np.log(1 / 5) - 1
+
+
+def test_balancing_a_rare_class_keeps_the_classes_apart(rng):
+    def draw(y):
+        return rng.normal(size=(len(y), 20)) * (1 + y[:, None])
+
+    y, truth = np.repeat([0, 1], [600, 20]), np.arange(1000) % 2
+    model = DDMClassifier(n_members=1, n_orders=1, random_state=0)
+    model.fit(draw(y), y, sample_weight=1 / np.bincount(y)[y])
+    assert model.score(draw(truth), truth) > 0.93
+
+
+def test_weights_whose_squares_underflow_are_accepted(rng):
+    X, y = rng.normal(size=(40, 3)), np.arange(40) % 2
+    model = DDMClassifier(n_members=1, n_orders=1, random_state=0)
+    model.fit(X, y, sample_weight=np.r_[1, np.full(39, 1e-200)])
+    assert np.isfinite(model.score_samples(X)).all()
