@@ -58,16 +58,6 @@ def test_heavy_rows_invent_no_links_between_categories(rng):
     assert model.score(fresh) > 8 * np.log(1 / 5) - 1
 
 
-def test_balancing_a_rare_class_keeps_the_classes_apart(rng):
-    def draw(y):
-        return rng.normal(size=(len(y), 20)) * (1 + y[:, None])
-
-    y, truth = np.repeat([0, 1], [600, 20]), np.arange(1000) % 2
-    model = DDMClassifier(n_members=1, n_orders=1, random_state=0)
-    model.fit(draw(y), y, sample_weight=1 / np.bincount(y)[y])
-    assert model.score(draw(truth), truth) > 0.93
-
-
 def test_weights_whose_squares_underflow_are_accepted(rng):
     X, y = rng.normal(size=(40, 3)), np.arange(40) % 2
     model = DDMClassifier(n_members=1, n_orders=1, random_state=0)

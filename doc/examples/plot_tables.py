@@ -9,7 +9,6 @@ often exactly zero. Draw new trips, then fill gaps in the distances.
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer
 
 from skddm import DDMDensity, DDMImputer
