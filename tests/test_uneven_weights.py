@@ -58,6 +58,25 @@ def test_heavy_rows_invent_no_links_between_categories(rng):
     assert model.score(fresh) > 8 * np.log(1 / 5) - 1
 
 
+@pytest.mark.parametrize("seed", [0, 2])
+def test_nearly_weightless_rows_make_no_draw_wild(seed):
+    X = np.random.default_rng(seed).normal(size=(1500, 3))
+    model = fit(X, 0.5 ** (np.arange(1500)[::-1] / 30))
+    assert np.abs(model.sample(20_000, random_state=0)).max() < 20
+
+
+def test_whole_survey_weights_on_rounded_answers_are_no_counts(rng):
+    X, weights = rng.normal(40, 12, (300, 3)).round(), rng.integers(200, 3000, 300)
+    whole, halved = (fit(X, w).score_samples(X) for w in (weights, weights / 2))
+    assert_allclose(whole, halved)
+
+
+def test_large_counts_that_fill_their_grid_are_counts(rng):
+    cells, counts = np.indices((3, 4)).reshape(2, -1).T, rng.integers(6, 400, 12)
+    found = np.exp(fit(cells, counts).score_samples(cells))
+    assert stats.entropy(counts, found) < 0.02
+
+
 def test_weights_whose_squares_underflow_are_accepted(rng):
     X, y = rng.normal(size=(40, 3)), np.arange(40) % 2
     model = DDMClassifier(n_members=1, n_orders=1, random_state=0)

@@ -16,20 +16,22 @@ class _Cells(NamedTuple):
     mass: np.ndarray
     cumulative: np.ndarray
     n_rows: float
+    evenness: float
 
 
 def fit_column(
-    lower: np.ndarray, upper: np.ndarray, weights: np.ndarray, n: float
+    lower: np.ndarray, upper: np.ndarray, weights: np.ndarray, evenness: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the knots, and the linear, logarithmic and quantile warps at them.
 
-    The cells tell as much as ``n`` of equal weight.
+    Each cell tells as much as ``evenness`` of equal weight.
     """
-    if not len(lower):
+    if not (n := evenness * len(lower)):
         return fit_column(np.zeros(1), np.zeros(1), np.ones(1), 1)
     lower, first, cell = np.unique(lower, return_index=True, return_inverse=True)
     mass = np.bincount(cell, weights) / weights.sum()
-    knots, levels = _best_knots(_Cells(lower, upper[first], mass, mass.cumsum(), n))
+    cells = _Cells(lower, upper[first], mass, mass.cumsum(), n, evenness)
+    knots, levels = _best_knots(cells)
     # The logarithmic tails start a little outside the data, so that fresh rows
     # which are slightly more extreme keep linear relations.
     normal = ndtri(levels)
@@ -81,9 +83,11 @@ def _knots(cells: _Cells, size: int) -> tuple[np.ndarray, np.ndarray]:
     knots, levels = knots[apart], levels[apart]
     if len(knots) < 2:
         return knots[0] + np.array([-1.0, 1.0]), np.array([0.16, 0.84])
-    # A stretch in which nothing was seen gets the mass of one row.
-    empty = np.r_[False, np.diff(levels) < 1e-12]
-    return knots, (levels * n + empty.cumsum() + 0.5) / (n + empty.sum() + 1)
+    # A stretch in which nothing was seen gets the mass of one row, and one of light
+    # rows nearly so. A flatter warp would turn a draw into a wild value.
+    lacking = (1 - cells.evenness - n * np.diff(levels)).clip(min=0)
+    added = np.r_[0, np.where(np.diff(levels) < 1e-12, 1, lacking)]
+    return knots, (levels * n + added.cumsum() + 0.5) / (n + added.sum() + 1)
 
 
 def _with_gaps(cells: _Cells, chosen: np.ndarray) -> np.ndarray:

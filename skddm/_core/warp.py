@@ -97,10 +97,9 @@ def fit_warps(rows: Rows, weights: Tensor, copies: Tensor) -> dict[str, np.ndarr
     if rows.roles is not None:
         seen = seen & (rows.roles != ABSENT).cpu().numpy()
     even = evenness(weights.cpu(), copies.cpu(), torch.tensor(seen)).numpy()
-    n_rows = even * seen.sum(1)
     fits = [
-        fit_column(a[keep], b[keep], mass[keep], n)
-        for a, b, keep, n in zip(lower, upper, seen, n_rows, strict=True)
+        fit_column(a[keep], b[keep], mass[keep], worth)
+        for a, b, keep, worth in zip(lower, upper, seen, even, strict=True)
     ]
     # Columns share a number of knots: the spare ones repeat the last.
     counts = np.array([len(knots) for knots, _ in fits])
@@ -114,7 +113,7 @@ def fit_warps(rows: Rows, weights: Tensor, copies: Tensor) -> dict[str, np.ndarr
         slopes.append(slope[:, np.clip(index - 1, 0, count - 2)])
     optimism = np.zeros((N_WARPS, len(fits), 1))
     # Akaike: a fitted number gains about one nat over all rows, and more on few.
-    n_rows = np.maximum(n_rows - 4, 1)
+    n_rows = np.maximum(even * seen.sum(1) - 4, 1)
     optimism[LOGARITHMIC, :, 0] = np.minimum(3 / n_rows, 1)
     optimism[QUANTILE, :, 0] = np.minimum(counts / n_rows, 1)
     return {

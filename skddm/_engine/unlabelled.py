@@ -36,8 +36,8 @@ class UnlabelledDDM(BaseDDM):
         y : None
             Ignored.
         sample_weight : array-like of shape (n_samples,), default=None
-            Relative weights. A row of zero weight has no effect at all. If every
-            column is discrete, whole weights are counts, as in a frequency table.
+            Relative weights. A row of zero weight has no effect at all. In a
+            :ref:`frequency table <weights>` they are counts.
         X_val : frame or array-like of shape (n_val, n_features), default=None
             Rows for early stopping, in place of folds of `X`.
 
