@@ -77,6 +77,13 @@ def test_large_counts_that_fill_their_grid_are_counts(rng):
     assert stats.entropy(counts, found) < 0.02
 
 
+def test_counts_of_nested_categories_are_counts(rng):
+    cities, counts = np.arange(24), rng.integers(6, 200, 24)
+    cells = np.c_[cities, cities // 2, cities // 8]
+    found = fit(cells, counts, categorical_features=[0, 1, 2]).score_samples(cells)
+    assert np.average(-found, weights=counts) < stats.entropy(counts) + 0.05
+
+
 def test_weights_whose_squares_underflow_are_accepted(rng):
     X, y = rng.normal(size=(40, 3)), np.arange(40) % 2
     model = DDMClassifier(n_members=1, n_orders=1, random_state=0)

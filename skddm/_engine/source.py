@@ -1,6 +1,5 @@
 """The rows of one fit, read from the user's table by number."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -12,6 +11,7 @@ from .._core.data import Rows, spans
 from .._core.registry import BIJECTIONS
 from . import defaults
 from .checks import check_device, check_weights
+from .counts import are_counts
 from .folds import column_hashes
 from .limits import check_dense_table
 from .model import TableModel, encode_rows, is_discrete
@@ -20,9 +20,6 @@ from .parameters import SharedParameters
 # A table of at most this many cells is converted once, instead of batch by batch.
 _CACHED_CELLS = 2**24
 _UNFOLDED_ROWS = 50_000
-# Whole weights are counts if this share of the rows has at most this weight, or if the
-# rows are distinct and hold this share of all combinations of the columns' values.
-_RARE_SHARE, _RARE_COUNT, _SEEN_SHARE = 0.25, 5, 0.1
 
 
 @dataclass(frozen=True)
@@ -136,27 +133,11 @@ def _unfold(
     source: Source, counts: np.ndarray, weights: np.ndarray
 ) -> tuple[Source, np.ndarray]:
     """Repeat the rows of a frequency table, or validation would hide whole cells."""
-    if not _are_counts(source, counts):
+    if not are_counts(counts, source.values, source.schema.n_categories > 0):
         return source, weights
     copies = np.ceil(counts * min(1, _UNFOLDED_ROWS / counts.sum())).astype(int)
     rows = np.arange(len(counts)) if source.rows is None else source.rows
     return replace(source, rows=rows.repeat(copies)), (weights / copies).repeat(copies)
-
-
-def _are_counts(source: Source, weights: np.ndarray) -> bool:
-    """Tell a frequency table from a survey, whose rows each stand for hundreds.
-
-    Repeated that often, a survey's rows would seem to be the only possible ones. A real
-    count either leaves many rare rows, or has seen much of its columns' grid.
-    """
-    if (weights % 1).any():
-        return False
-    if np.quantile(weights, _RARE_SHARE) <= _RARE_COUNT:
-        return True
-    size = min(source.n_rows, _CACHED_CELLS // len(source.schema.names))
-    cells = column_hashes(source.values(np.arange(size)))
-    grid = math.prod(len(np.unique(column)) for column in cells.T)
-    return len(np.unique(cells.sum(1))) == size and grid <= size / _SEEN_SHARE
 
 
 def _encoding(
