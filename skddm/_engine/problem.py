@@ -20,9 +20,8 @@ from .history import History
 from .model import TableModel
 from .parameters import SharedParameters
 from .source import open_source
+from .start_sample import StartSample
 
-# Warps and Gaussians are fitted on at most this many cells.
-_START_CELLS = 2**22
 # Below this many cells, starting a worker process costs more than it saves.
 _SMALL_CELLS = 200_000
 # A later chunk of a stream gets this many steps, within two to four passes.
@@ -119,9 +118,8 @@ class Problem:
 
     def without(self, unseen: np.ndarray) -> Self:
         """Return the problem whose reading and `start` ignore the marked rows."""
-        other, kept = self._apart(), ~unseen[self._start_rows]
-        other._start_rows = self._start_rows[kept]
-        other._start_groups = self._start_groups[kept]
+        other = self._apart()
+        other._sample = self._sample.take(~unseen[self._sample.rows])
         other.source = self.source.read_from(
             np.flatnonzero(~unseen), self.parameters, self._provisional
         )
@@ -140,15 +138,11 @@ class Problem:
 
     def _split(self, weights: np.ndarray) -> None:
         source, (n_rows, n_columns) = self.source, self.shape
-        random = np.random.default_rng(self.settings["fold_seed"])
-        size = min(n_rows, max(_START_CELLS // n_columns, 4 * n_columns), 100_000)
-        self._start_rows = np.sort(random.choice(n_rows, size, replace=False))
-        exact, rounded = source.hashes()
-        chance = repeats_are_chance(source.values(self._start_rows), source.discrete)
-        groups, keys = group_copies(exact, rounded, chance, self.settings["fold_seed"])
-        self.groups, self._keys = groups, keys
-        self._start_groups = groups[self._start_rows]
-        own = np.bincount(self._start_groups, weights[self._start_rows], n_rows)[groups]
+        seed, (exact, rounded) = self.settings["fold_seed"], source.hashes()
+        self._sample = sample = StartSample.draw(weights, self._strata, n_columns, seed)
+        chance = repeats_are_chance(source.values(sample.rows), source.discrete)
+        self.groups, self._keys = group_copies(exact, rounded, chance, seed)
+        own = self._with_copies(sample.weights(weights))
         # Only the rows that the start was fitted on can be left out of it.
         digest = zlib.crc32(exact.tobytes())
         own *= self.settings.setdefault("digest", digest) == digest
@@ -163,6 +157,12 @@ class Problem:
             np.r_[own, np.zeros(extra)],
         )
 
+    def _with_copies(self, weights: np.ndarray) -> np.ndarray:
+        """Give every row the sum of these weights of its copies in the start."""
+        sums = np.zeros((self.n_distinct, *weights.shape[1:]))
+        np.add.at(sums, self.groups[self._sample.rows], weights)
+        return sums[self.groups]
+
     def start(
         self, labels: np.ndarray | None = None, n_classes: int = 1, **settings: Any
     ) -> TableModel:
@@ -171,7 +171,7 @@ class Problem:
         ``labels`` are classes, or responsibilities of shape (rows, classes).
         ``settings`` override those of the architecture.
         """
-        source, index, n_columns = self.source, self._start_rows, self.shape.n_columns
+        source, index, n_columns = self.source, self._sample.rows, self.shape.n_columns
         most = defaults.MAX_CLASS_ENTRIES // n_columns**2
         if n_classes > most and "image_shape" not in self.settings:
             raise ValueError(
@@ -179,14 +179,14 @@ class Problem:
                 f"components; got {n_classes}. Reduce the columns first, for example "
                 "with sklearn.decomposition.PCA."
             )
-        memberships = self.data.weights[index][None]
+        memberships = self._sample.weights(self.data.weights)[None]
         if labels is not None:
             soft = labels[index].T
             memberships = memberships * (
                 soft if soft.ndim == 2 else soft == np.c_[:n_classes]
             )
         # Copies of a row enter as one heavier row, to be left out together.
-        _, first, group, copies = np.unique(self._start_groups, True, True, True)
+        _, first, group, copies = np.unique(self.groups[index], True, True, True)
         index = index[first]
         memberships = np.array([np.bincount(group, row) for row in memberships])
         settings = {**self.settings, "n_classes": n_classes, **settings}
@@ -208,10 +208,8 @@ class Problem:
 
     def own_by_class(self, responsibilities: np.ndarray) -> np.ndarray:
         """Return `TrainingSet.own` for a `start` from these responsibilities."""
-        index, own = self._start_rows, np.zeros_like(responsibilities)
-        memberships = self.data.weights[index, None] * responsibilities[index]
-        np.add.at(own, self._start_groups, memberships)
-        return own[self.groups]
+        weights = self._sample.weights(self.data.weights)[:, None]
+        return self._with_copies(weights * responsibilities[self._sample.rows])
 
     @property
     def small(self) -> bool:
@@ -227,6 +225,11 @@ class Problem:
     def n_distinct(self) -> int:
         """The number of rows, with copies counted once."""
         return int(self.groups.max()) + 1
+
+    @property
+    def n_effective(self) -> float:
+        """The number of distinct rows that the start's weighted rows are worth."""
+        return self._sample.worth(self.data.weights, self.groups)
 
     def deadline(self, share: float = 1.0) -> float | None:
         """Return when a share of ``max_time`` will have passed."""
@@ -307,11 +310,9 @@ class Problem:
 
     def mean_offset(self) -> float:
         """Return what turns a mean log density on the axes into the user's units."""
-        index = self._start_rows[:: max(1, len(self._start_rows) // 5000)]
-        offsets = self.source.encoding.encode(self.source.values(index)).offset.sum(1)
-        finite = np.isfinite(offsets)
-        return (
-            float(np.average(offsets[finite], weights=self.data.weights[index][finite]))
-            if finite.any()
-            else 0.0
-        )
+        some = self._sample.take(np.s_[:: max(1, len(self._sample.rows) // 5000)])
+        cells = self.source.encoding.encode(self.source.values(some.rows))
+        offsets, weights = cells.offset.sum(1), some.weights(self.data.weights)
+        if not (finite := np.isfinite(offsets)).any():
+            return 0.0
+        return float(np.average(offsets[finite], weights=weights[finite]))
