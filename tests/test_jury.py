@@ -89,3 +89,16 @@ def test_a_high_loss_leaves_each_row_out(n_rows, rng):
     cells = rng.normal(size=(n_rows, 4)).round(1)
     others = [np.quantile(np.delete(cells, i, 0), 0.95, 0) for i in range(n_rows)]
     assert_allclose(_high_among_others(cells), others, atol=1e-12)
+
+
+def test_rows_whose_weights_are_worth_few_get_a_jury(rng):
+    X, weights = skewed(rng, 600, 8), np.where(np.arange(600) < 30, 1e5, 1.0)
+    detector = DDMOutlierDetector(**QUICK).fit(X, sample_weight=weights)
+    assert_allclose(detector.p_values(50 * X[:1]), 1 / 31)
+
+
+def test_a_handful_of_rows_raises_few_false_alarms_and_sees_a_gross_error(rng):
+    fresh = skewed(rng, 200, 8)
+    detectors = [DDMOutlierDetector(**QUICK).fit(skewed(rng, 7, 8)) for _ in range(12)]
+    assert np.mean([each.predict(fresh) < 0 for each in detectors]) < 0.08
+    assert np.mean([each.predict(100 * fresh[:10]) < 0 for each in detectors]) > 0.95

@@ -16,7 +16,7 @@ from .model import TableModel
 from .problem import Problem
 
 _JURORS = 3
-# A table needs a jury below the first number of rows, plus the second for each column.
+# A table needs a jury below this many effective rows, plus the second for each column.
 _ROWS, _ROWS_PER_COLUMN = 40, 3
 
 #: Models, each with the state that its held-out rows gave.
@@ -39,7 +39,7 @@ def jurors(problem: Problem, n_classes: int, time_share: float) -> Iterator[Juro
     first, none is begun past ``time_share`` of ``max_time``.
     """
     data, size = problem.data, problem.shape.n_columns
-    short = problem.n_distinct < _ROWS + _ROWS_PER_COLUMN * size
+    short = problem.n_effective < _ROWS + _ROWS_PER_COLUMN * size
     by_folds = data.validates and not len(problem.source.extra)
     if not (short and by_folds and problem.by_columns):
         return

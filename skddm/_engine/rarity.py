@@ -22,6 +22,8 @@ _CELL_HANDICAP = 1.0
 _DISTANCE_DOUBT, _TAIL_DOUBT = 1.0, 4.0
 # A held-out row is a gross error if a distance is this high, in spreads and in itself.
 _GROSS = (10.0, 1.6)
+# The share of the held-out rows that counts as evidence of how fast the tail falls.
+_TAIL_ROWS = 1 / 3
 _TAILS = np.array([1, 0.75, 0.5, 0.25, 0.1, 0.05, 0.02, 0.01])
 _MEDIAN = 2
 
@@ -80,6 +82,9 @@ class Rarity(NamedTuple):
         fall = max(logs[_MEDIAN] - logs[-1], 1) / span
         highest = self._highest(views, cells) - TIE
         beyond = fall * np.maximum(highest - knots[-1], 0)
+        # An exponential tail whose rate is uncertain is, on average, a power law.
+        power = max(_TAIL_ROWS * len(reference), 1)
+        beyond = power * np.log1p(beyond / power)
         return (np.interp(highest, knots, logs) - beyond).mean(1)
 
 
