@@ -4,11 +4,14 @@ import torch
 from torch import Tensor
 
 from .data import ABSENT
+from .seldom import redraw_seldom_seen
 
 # How far correlations may shrink: they are divided by one more than these.
 _RIDGES = (30.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.0)
 # The sweeps that choose among those, and the most rows that they judge by.
 _CHOOSING, _JUDGED_ROWS = (0, 2, 6, 14), 1000
+# The columns that share one product with the whole table.
+_BLOCK = 16
 
 
 def fill_gaps(x: Tensor, roles: Tensor, memberships: Tensor) -> Tensor:
@@ -21,9 +24,8 @@ def fill_gaps(x: Tensor, roles: Tensor, memberships: Tensor) -> Tensor:
     shrinkage and the size of the draws follow left-out errors on observed cells.
     """
     absent, weights = roles == ABSENT, memberships.sum(0)
-    columns = absent.any(1).nonzero()[:, 0].tolist()
-    # Each draw reads whole rows, so those lie together in memory.
-    x, shares = (x * ~absent).mT.contiguous().mT, weights / weights.sum()
+    blocks = absent.any(1).nonzero()[:, 0].split(_BLOCK)
+    x, shares = (x * ~absent).contiguous(), weights / weights.sum()
     # One more row at the mean of all anchors a class that seldom shows a column.
     padded = memberships + shares * weights[weights > 0].median()
     averaging = padded / padded.sum(1, True)
@@ -33,10 +35,11 @@ def fill_gaps(x: Tensor, roles: Tensor, memberships: Tensor) -> Tensor:
     ridges: tuple[float, ...] = _RIDGES
     some = slice(None, None, 1 + x.shape[2] // _JUDGED_ROWS)
     floor = 0.02 * min(1.0, x.shape[1] / x.shape[2])
+    cells, weighted = x.flatten(0, 1), torch.empty_like(x)
     for sweep in range(30 if x.shape[1] <= 100 else 3):
-        mean = (classes.T @ (averaging @ x.mT)).mT
-        x = x - mean
-        scatter, least = (x * shares) @ x.mT, torch.inf
+        means = cells @ averaging.T
+        cells.addmm_(means, classes, alpha=-1)
+        scatter, least = torch.mul(x, shares, out=weighted) @ x.mT, torch.inf
         judged = x[..., some], shares[some], leverages[some], ~absent[:, some]
         for ridge in _RIDGES if sweep in _CHOOSING else ridges:
             covariance = scatter / (1 + ridge)
@@ -46,14 +49,31 @@ def fill_gaps(x: Tensor, roles: Tensor, memberships: Tensor) -> Tensor:
             if (loss := float(errors.log().sum())) > least:
                 break
             least, ridges, precision, deviations = loss, (ridge,), trial, errors
-        for k in columns:
-            rows = absent[k].nonzero()[:, 0]
-            noise = torch.randn(len(rows), generator=generator, dtype=torch.float32)
-            line = precision[:, k, None]
-            pull = (line @ x.mT.index_select(1, rows).mT)[:, 0] / line[..., k]
-            x[:, k, rows] += noise.to(x) * deviations[:, k, None] - pull
-        x = x + mean
-    return x.contiguous()
+        for block in blocks:
+            _redraw(x, block, absent[block], precision, deviations, generator)
+        cells.addmm_(means, classes)
+    return redraw_seldom_seen(x, absent, classes, weights)
+
+
+def _redraw(
+    x: Tensor,
+    columns: Tensor,
+    absent: Tensor,
+    precision: Tensor,
+    deviations: Tensor,
+    generator: torch.Generator,
+) -> None:
+    """Draw the ``absent`` cells of some columns in place, each column in turn."""
+    lines = precision[:, columns] / -precision.diagonal(0, 1, 2)[:, columns, None]
+    moves = lines @ x
+    for i, k in enumerate(columns.tolist()):
+        count, noise = int(absent[i].sum()), torch.zeros_like(x[0, 0])
+        draws = torch.randn(count, generator=generator, dtype=torch.float32)
+        noise.masked_scatter_(absent[i], draws.to(x))
+        # The product has not seen the moves of the earlier columns.
+        moves[:, i] += (lines[:, i, None, columns[:i]] @ moves[:, :i])[:, 0]
+        moves[:, i].mul_(absent[i]).addcmul_(deviations[:, k, None], noise)
+    x.index_add_(1, columns, moves)
 
 
 def _left_out_errors(

@@ -20,6 +20,8 @@ _FARTHEST = 1e6
 # row's squared distance from its neighbours grows, in units of their own variance, and
 # as fewer of them hold the column, as a share of its rate in the whole table.
 _REMOTE, _SPARSE = (4.0, 8.0), (0.4, 0.7)
+# Trust also grows between these rates, since a column's filled cells hold no detail.
+_SELDOM = (0.1, 0.5)
 
 
 class Kriging(NamedTuple):
@@ -92,7 +94,7 @@ class Kriging(NamedTuple):
             held = self.observed[nearest].mean(1) / rates
             trust[part] = np.interp(remoteness[:, None], _REMOTE, (1, 0))
             trust[part] *= np.interp(held, _SPARSE, (0, 1))
-        return filled, trust
+        return filled, trust * np.interp(rates, _SELDOM, (0, 1))
 
 
 def _weights(offsets: np.ndarray) -> np.ndarray:
