@@ -7,6 +7,7 @@ from scipy import stats
 
 from skddm import DDMClassifier, DDMDensity
 from skddm._engine import start_sample
+from skddm._engine.problem import Problem
 from skddm._engine.start_sample import StartSample
 
 SIZE = 400
@@ -20,9 +21,21 @@ def small_sample(monkeypatch):
     monkeypatch.setattr(start_sample, "_MOST_ROWS", SIZE)
 
 
+def source(rng, n_rows):
+    return Problem(DDMDensity(), rng.normal(size=(n_rows, 1))).source
+
+
+def test_seldom_seen_cells_are_all_kept_and_count_no_more_for_it(rng):
+    X = rng.normal(size=(10_000, 2))
+    X[50:, 1], weights = np.nan, np.ones(len(X))
+    sample = StartSample.draw(Problem(DDMDensity(), X).source, weights, None, 0)
+    assert_array_equal(sample.rows[:50], np.arange(50))
+    assert_allclose(sample.factors[:50].sum() / SIZE, 50 / len(X), rtol=0.15)
+
+
 def test_a_rare_class_keeps_its_rows_within_the_same_size(rng):
     strata = rng.permutation(np.repeat([0, 1, 2], [20_000, 5000, 30]))
-    sample = StartSample.draw(np.ones(len(strata)), strata, 5, seed=0)
+    sample = StartSample.draw(source(rng, len(strata)), np.ones(len(strata)), strata, 0)
     counts = np.bincount(strata[sample.rows])
     assert counts[2] == 30
     assert counts[0] > counts[1] > SIZE / 6
@@ -32,20 +45,21 @@ def test_a_rare_class_keeps_its_rows_within_the_same_size(rng):
 
 def test_a_weighted_mean_is_unbiased_and_steadier_than_in_a_uniform_draw(rng):
     x = rng.normal(size=5000)
-    weights, ours, uniform = np.exp(2 * x), [], []
+    table, weights, ours, uniform = source(rng, 5000), np.exp(2 * x), [], []
     for seed in range(300):
-        sample, rows = StartSample.draw(weights, None, 1, seed), rng.choice(5000, SIZE)
+        sample = StartSample.draw(table, weights, None, seed)
+        rows = rng.choice(5000, SIZE)
         ours.append(np.average(x[sample.rows], weights=sample.weights(weights)))
         uniform.append(np.average(x[rows], weights=weights[rows]))
     assert_allclose(np.mean(ours), np.average(x, weights=weights), atol=0.006)
     assert np.std(ours) < np.std(uniform) / 5
 
 
-def test_weights_that_balance_classes_leave_the_rows_their_worth():
-    strata = np.repeat([0, 1], [290, 10])
+def test_weights_that_balance_classes_leave_the_rows_their_worth(rng):
+    table, strata = source(rng, 300), np.repeat([0, 1], [290, 10])
     weights, groups = 1 / np.bincount(strata)[strata], np.arange(300)
-    assert StartSample.draw(weights, strata, 1, 0).worth(weights, groups) == 300
-    assert StartSample.draw(weights, None, 1, 0).worth(weights, groups) < 40
+    assert StartSample.draw(table, weights, strata, 0).worth(weights, groups) == 300
+    assert StartSample.draw(table, weights, None, 0).worth(weights, groups) < 40
 
 
 def test_a_rare_class_of_a_long_table_gets_its_density(rng):

@@ -49,7 +49,7 @@ class Fences(NamedTuple):
         """Measure a table, if its model can do without a cell."""
         if not problem.by_columns:
             return None
-        values = problem.some_values(_ROWS)
+        values = problem.source.some_values(_ROWS)
         numeric = (problem.source.schema.n_categories == 0) & ~np.isnan(values).all(0)
         marks, tail = (
             np.full((3, len(numeric)), np.nan),
@@ -65,7 +65,7 @@ class Fences(NamedTuple):
     def admitting(self, problem: Problem) -> Self:
         """Widen the ranges for all rows."""
         low, high = self.ends
-        for values in problem.all_values():
+        for values in problem.source.all_values():
             low = np.fmin(low, np.fmin.reduce(values))
             high = np.fmax(high, np.fmax.reduce(values))
         ends, signs = np.array([low, high]), np.array([[-1], [1]])

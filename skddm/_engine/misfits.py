@@ -65,7 +65,7 @@ class Misfits(NamedTuple):
         if not 1 < problem.shape.n_columns <= _MAX_COLUMNS:
             return None
         size = np.clip(_SCORES // model.bijection.n_classes, _LEAST_ROWS, _ROWS)
-        values = problem.some_values(size)
+        values = problem.source.some_values(size)
         with isolated(model.bijection.device):
             labels = model.class_scores(values, torch.float64).argmax(1)
             cells = model.cell_scores(values, torch.float64, labels)

@@ -3,14 +3,13 @@
 import copy
 import time
 import zlib
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
 from .._core.batches import TRAIN, VALIDATE, TrainingSet
-from .._core.data import Axes, as_tensor, isolated, spans
+from .._core.data import Axes, as_tensor, isolated
 from .._core.registry import BIJECTIONS
 from . import defaults
 from .checks import make_generator
@@ -26,8 +25,6 @@ from .start_sample import StartSample
 _SMALL_CELLS = 200_000
 # A later chunk of a stream gets this many steps, within two to four passes.
 _CHUNK_STEPS = 48
-# A pass over the table reads this many cells at a time.
-_READ_CELLS = 2**20
 
 
 class Problem:
@@ -100,7 +97,7 @@ class Problem:
     def only(self, columns: np.ndarray) -> Self:
         """Return the problem of some columns, under the same folds."""
         other, source = self._apart(), self.source
-        values = np.vstack([chunk[:, columns] for chunk in self.all_values()])
+        values = np.vstack([chunk[:, columns] for chunk in source.all_values()])
         other.source = replace(
             source,
             schema=source.schema.only(columns),
@@ -137,9 +134,9 @@ class Problem:
         return assign_folds(self.groups, self._keys, self._strata, n_folds, fraction)
 
     def _split(self, weights: np.ndarray) -> None:
-        source, (n_rows, n_columns) = self.source, self.shape
+        source, n_rows = self.source, self.shape.n_rows
         seed, (exact, rounded) = self.settings["fold_seed"], source.hashes()
-        self._sample = sample = StartSample.draw(weights, self._strata, n_columns, seed)
+        self._sample = sample = StartSample.draw(source, weights, self._strata, seed)
         chance = repeats_are_chance(source.values(sample.rows), source.discrete)
         self.groups, self._keys = group_copies(exact, rounded, chance, seed)
         own = self._with_copies(sample.weights(weights))
@@ -239,17 +236,6 @@ class Problem:
     def spent(self) -> float:
         """Return the share of ``max_time`` that has passed."""
         return (time.time() - self.began) / (self.parameters.max_time or np.inf)
-
-    def some_values(self, most: int) -> np.ndarray:
-        """Return a fixed random sample of the training rows."""
-        n_rows, random = self.shape.n_rows, np.random.default_rng(0)
-        return self.source.values(random.choice(n_rows, min(n_rows, most), False))
-
-    def all_values(self) -> Iterator[np.ndarray]:
-        """Yield every training row, in chunks of bounded size."""
-        n_rows, n_columns = self.shape
-        for part in spans(n_rows, _READ_CELLS // n_columns):
-            yield self.source.values(np.r_[part])
 
     def train(
         self,

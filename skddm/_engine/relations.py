@@ -71,7 +71,7 @@ class Relations(NamedTuple):
     def admitting(self, problem: Problem) -> Self:
         """Widen the limits for all rows, since a rare class may be what breaks one."""
         limits = self.limits
-        for values in problem.all_values():
+        for values in problem.source.all_values():
             limits = np.maximum(limits, _SLACK * self._errors(values).max(0))
         return self._replace(limits=limits)
 
@@ -105,7 +105,7 @@ class Relations(NamedTuple):
 
 def _complete_sample(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     """Return the numeric columns that vary, and distinct complete rows of them."""
-    values = problem.some_values(_ROWS)
+    values = problem.source.some_values(_ROWS)
     numeric = problem.source.schema.n_categories == 0
     columns = np.flatnonzero(numeric & (np.isnan(values).mean(0) <= _MOST_GAPS))
     values = values[:, columns]

@@ -1,5 +1,6 @@
 """The rows of one fit, read from the user's table by number."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -19,6 +20,8 @@ from .parameters import SharedParameters
 
 # A table of at most this many cells is converted once, instead of batch by batch.
 _CACHED_CELLS = 2**24
+# A pass over the table reads this many cells at a time.
+_READ_CELLS = 2**20
 _UNFOLDED_ROWS = 50_000
 
 
@@ -49,6 +52,16 @@ class Source:
                 self.schema.read(self.table[own]) if cache is None else cache[own]
             )
         return values
+
+    def some_values(self, most: int) -> np.ndarray:
+        """Return a fixed random sample of the training rows."""
+        n_rows, random = self.n_rows, np.random.default_rng(0)
+        return self.values(random.choice(n_rows, min(n_rows, most), False))
+
+    def all_values(self) -> Iterator[np.ndarray]:
+        """Yield every training row, in chunks of bounded size."""
+        for part in spans(self.n_rows, _READ_CELLS // len(self.schema.names)):
+            yield self.values(np.r_[part])
 
     @property
     def discrete(self) -> bool:

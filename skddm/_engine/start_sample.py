@@ -1,19 +1,22 @@
 """The bounded sample of a long table that warps and Gaussians are fitted on.
 
-A uniform draw would keep too few rows of a rare class, and too few of the heavy rows.
+A uniform draw would keep too few rows of a rare class, too few of the heavy rows, and
+too few cells of a column that is mostly gaps.
 """
 
-from collections.abc import Iterator
 from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 
 from .._core.weights import evenness
+from .source import Source
 
 _MOST_CELLS, _MOST_ROWS, _ROWS_PER_COLUMN = 2**22, 100_000, 4
 # This share of the sample is divided equally among the strata, and the rest by size.
 _EQUAL_SHARE = 0.5
+# A column is seldom seen below this rate, on a probe of this many rows.
+_SELDOM, _PROBE = 0.1, 2000
 
 
 class StartSample(NamedTuple):
@@ -23,7 +26,7 @@ class StartSample(NamedTuple):
     ----------
     rows, strata : ndarray
     factors : ndarray
-        They multiply the rows' weights, to undo the draw's preference for heavy rows.
+        They multiply the weights, to undo the draw's preferences within a stratum.
         That for small strata stays, since each class has its own density.
     """
 
@@ -33,23 +36,21 @@ class StartSample(NamedTuple):
 
     @classmethod
     def draw(
-        cls,
-        weights: np.ndarray,
-        strata: np.ndarray | None,
-        n_columns: int,
-        seed: int,
+        cls, source: Source, weights: np.ndarray, strata: np.ndarray | None, seed: int
     ) -> Self:
         """Take each stratum's rows by priority sampling (Duffield et al., 2007)."""
-        n_rows = len(weights)
+        n_rows, n_columns = len(weights), len(source.schema.names)
         strata = np.zeros(n_rows, np.int8) if strata is None else strata
         size = max(_MOST_CELLS // n_columns, _ROWS_PER_COLUMN * n_columns)
         if n_rows <= (size := min(size, _MOST_ROWS)):
             return cls(np.arange(n_rows), strata, np.ones(n_rows))
-        random, parts = np.random.default_rng(seed), list(_each_stratum(strata))
+        random, parts = np.random.default_rng(seed), _each_stratum(strata)
         quotas = _quotas(np.array([len(part) for part in parts]), size)
-        factors = np.zeros(n_rows)
+        appeal, factors = weights * _boosts(source), np.zeros(n_rows)
         for part, quota in zip(parts, quotas, strict=True):
-            factors[part] = _factors(weights[part], quota, random)
+            own = _inverse_chances(appeal[part], quota, random)
+            # The rows that are taken keep the stratum's mean weight.
+            factors[part] = own * (quota * weights[part].mean() / (own @ weights[part]))
         rows = np.flatnonzero(factors)
         return cls(rows, strata[rows], factors[rows])
 
@@ -74,27 +75,36 @@ class StartSample(NamedTuple):
         )
 
 
-def _each_stratum(strata: np.ndarray) -> Iterator[np.ndarray]:
+def _each_stratum(strata: np.ndarray) -> list[np.ndarray]:
     order = np.argsort(strata, kind="stable")
-    yield from np.split(order, 1 + np.flatnonzero(np.diff(strata[order])))
+    return np.split(order, 1 + np.flatnonzero(np.diff(strata[order])))
 
 
 def _quotas(counts: np.ndarray, size: int) -> np.ndarray:
     least = np.minimum(counts, _EQUAL_SHARE * size / len(counts))
     rate = (size - least.sum()) / (counts - least).sum()
-    return np.ceil(least + rate * (counts - least)).astype(int)
+    return np.ceil(least + rate * (counts - least)).astype(int).clip(max=counts)
 
 
-def _factors(
-    weights: np.ndarray, quota: int, random: np.random.Generator
+def _boosts(source: Source) -> np.ndarray | float:
+    """Favour rows with seldom seen cells, by up to as much again as all rows count."""
+    rates = (~np.isnan(source.some_values(_PROBE))).mean(0)
+    if not (seldom := rates < _SELDOM).any():
+        return 1.0
+    gains = 1 / (rates[seldom].clip(min=1 / _PROBE) * seldom.sum())
+    seen = (~np.isnan(values[:, seldom]) for values in source.all_values())
+    return 1 + np.concatenate([cells @ gains for cells in seen])
+
+
+def _inverse_chances(
+    appeal: np.ndarray, quota: int, random: np.random.Generator
 ) -> np.ndarray:
-    """Draw ``quota`` rows, which keep the mean weight; the others get a factor of 0."""
-    if quota >= len(weights):
-        return np.ones(len(weights))
-    priorities = weights / (1 - random.random(len(weights)))
+    """Draw ``quota`` rows; the others get a zero."""
+    if quota == len(appeal):
+        return np.ones(len(appeal))
+    priorities = appeal / (1 - random.random(len(appeal)))
     order = np.argpartition(-priorities, quota)
-    taken, factors = order[:quota], np.zeros(len(weights))
-    # A row's chance of being taken is its weight over the best priority left out.
-    standing = np.maximum(weights[taken], priorities[order[quota]])
-    factors[taken] = standing / standing.mean() * weights.mean() / weights[taken]
-    return factors
+    taken, inverses = order[:quota], np.zeros(len(appeal))
+    # A row's chance is its appeal over the best priority that was left out.
+    inverses[taken] = np.maximum(1, priorities[order[quota]] / appeal[taken])
+    return inverses
