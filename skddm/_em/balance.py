@@ -45,11 +45,17 @@ class Balance(NamedTuple):
         """
         if not (strength := min(np.abs(np.log2(self.ratios)).max(), 1)):
             return scores
-        odds, shifts = logits(scores), np.zeros_like(scores[:, :1])
-        for _ in range(_MATCHING_STEPS):
-            found = softmax(odds + shifts, axis=2).mean(axis=1, keepdims=True)
-            shifts += np.log(self.shares / found)
-        return odds + strength * shifts
+        odds = logits(scores)
+        return odds + strength * matching_shifts(odds, self.shares)
+
+
+def matching_shifts(odds: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Return what to add to (..., rows, classes) log odds, for these mean shares."""
+    shifts = np.zeros_like(odds[..., :1, :])
+    for _ in range(_MATCHING_STEPS):
+        found = softmax(odds + shifts, axis=-1).mean(axis=-2, keepdims=True)
+        shifts += np.log(shares / found)
+    return shifts
 
 
 def _likely_shares(

@@ -14,6 +14,7 @@ from .labels import UNLABELLED, one_hot
 from .merging import regroup
 from .overlap import part_overlaps
 from .pieces import refine
+from .prevalence import with_likely_shares
 from .sample import MAX_LABELS, choose_rows
 from .views import MAX_DIMENSIONS, Views, coded_columns, dequantised, make_views
 
@@ -113,7 +114,8 @@ def _guess_from_labels(
     if not coded:
         shares = refine(views, codes, shares)
     shares = part_overlaps(views, codes, guess._replace(shares=shares))
-    return regroup(views, guess._replace(shares=shares), coded, random)
+    shares, error = regroup(views, guess._replace(shares=shares), coded, random)
+    return with_likely_shares(shares, guess.trials, guess.vote), error
 
 
 def _sample_size(

@@ -57,6 +57,10 @@ class Trials:
         """Return `known` less the classes' shares; zero for a row with no label."""
         return (self.known - shares) * self.labelled[..., None]
 
+    def on_hidden(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return each tested row's scores in the trial that hid it, and its class."""
+        return scores[self._hidden], self._answers.argmax(axis=1)
+
     def correlation(self, scores: np.ndarray) -> float:
         """Return how well ``scores`` predict the labels that were hidden."""
         products = unit(scores[self._hidden]) * self._answers
