@@ -59,3 +59,11 @@ def test_a_constant_or_a_copy_may_be_seldom_seen(rng):
     rows = DDMDensity(**QUICK).fit(X).sample(500, random_state=0)
     assert np.median(rows[:, 2]) == 7
     assert np.corrcoef(rows[:, 0], rows[:, 3])[0, 1] > 0.95
+
+
+def test_columns_that_never_meet_are_independent_given_the_rest(rng):
+    X = rng.normal(size=(4000, 1)) + [0, 0.4, 0.4] * rng.normal(size=(4000, 3))
+    X[:2000, 1], X[2000:, 2] = np.nan, np.nan
+    found = filled(X)
+    assert abs(np.corrcoef((found[:, 1:] - found[:, :1]).T)[0, 1]) < 0.1
+    assert_allclose((found[:, 1:] - found[:, :1]).std(0), 0.4, rtol=0.1)

@@ -205,9 +205,9 @@ def _check_text(name: Any, distinct: set[Any], n_rows: int) -> None:
             "in categorical_features if they are codes."
         )
     if len(distinct) > max(_FEW_CATEGORIES, 0.9 * n_rows):
-        raise _identifier_error(
-            name, f"{len(distinct)} distinct values in {n_rows} rows"
-        )
+        reason = f"{len(distinct)} distinct values in {n_rows} rows"
+        hint = " In a frequency table, list it in categorical_features."
+        raise _identifier_error(name, reason, hint * (len(distinct) <= MAX_CATEGORIES))
 
 
 def _parse(cell: Any) -> float | None:
@@ -217,11 +217,11 @@ def _parse(cell: Any) -> float | None:
         return None
 
 
-def _identifier_error(name: Any, reason: str) -> ValueError:
+def _identifier_error(name: Any, reason: str, hint: str = "") -> ValueError:
     return ValueError(
         f"Column {name!r} looks like identifiers or free text: it has {reason}. "
         "Drop it, group its values into fewer categories, or convert it to numbers, "
-        "timestamps or durations if it holds any."
+        f"timestamps or durations if it holds any.{hint}"
     )
 
 

@@ -52,7 +52,7 @@ def fill_gaps(x: Tensor, roles: Tensor, memberships: Tensor) -> Tensor:
         for block in blocks:
             _redraw(x, block, absent[block], precision, deviations, generator)
         cells.addmm_(means, classes)
-    return redraw_seldom_seen(x, absent, classes, weights)
+    return redraw_seldom_seen(x, absent, classes, weights, generator)
 
 
 def _redraw(

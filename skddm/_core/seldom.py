@@ -11,6 +11,8 @@ from .gaussian import inverse_factor
 
 # A column is seldom seen if this share of the weight holds it, or less.
 _SHARE = 0.3
+# Two columns shun each other if chance would join them this many times as often.
+_APART = 10
 # Each is worth this many rows for each predictor.
 _RIDGES = torch.logspace(-5, 2.5, 16, dtype=torch.float64)
 _LEAST_ROWS, _MOST_ROWS = 5, 5000
@@ -19,23 +21,32 @@ _WORK = 2**33
 
 
 def redraw_seldom_seen(
-    x: Tensor, absent: Tensor, classes: Tensor, weights: Tensor
+    x: Tensor,
+    absent: Tensor,
+    classes: Tensor,
+    weights: Tensor,
+    generator: torch.Generator,
 ) -> Tensor:
     """Mend filled rows of (warps, columns, rows), the more often seen columns first.
 
     Each is regressed on the classes and on the columns before it. Its draws keep their
-    standardised residuals, and so what EM learned from the columns after it.
+    standardised residuals, and so what EM learned from the columns after it. But what
+    EM holds of two columns that never meet is arbitrary, so those get new noise.
     """
     seen = ~absent & (weights > 0)
     shares, size = seen.to(x) @ weights / weights.sum(), x.shape[1]
-    order, counts = shares.argsort(descending=True, stable=True), seen.sum(1)
-    places = ((shares <= _SHARE) & (counts >= _LEAST_ROWS))[order].nonzero()[:, 0]
+    counts, apart = seen.sum(1), _kept_apart(seen)
+    wanted = ((shares <= _SHARE) | apart) & (counts >= _LEAST_ROWS)
+    order = (wanted.to(x) - shares).argsort(stable=True)
+    places = wanted[order].nonzero()[:, 0]
     work = size**2 * (size + counts[order[places]].clamp(max=_MOST_ROWS))
     if not len(places := places[work.flip(0).cumsum(0).flip(0) <= _WORK]):
         return x
     first = len(classes)
     table = torch.cat([classes.expand(len(x), -1, -1), x[:, order]], 1)
     noise = _residuals(table, weights / weights.sum(), first + places)
+    fresh = torch.randn(noise.shape[1:], generator=generator, dtype=torch.float32)
+    noise = fresh.to(x).where(apart[order[places], None], noise)
     for place, residual in zip(places.tolist(), noise.unbind(1), strict=True):
         k, before = order[place], table[:, : first + place]
         rows = seen[k].nonzero()[:, 0]
@@ -44,6 +55,13 @@ def redraw_seldom_seen(
         drawn = (slopes @ before)[:, 0] + level + error * residual
         table[:, first + place] = drawn.where(absent[k], x[:, k])
     return table[:, first + order.argsort()]
+
+
+def _kept_apart(seen: Tensor) -> Tensor:
+    """Mark the columns that shun another, as those of two stacked tables do."""
+    cells = seen.float()
+    by_chance = cells.sum(1, keepdim=True) * cells.mean(1)
+    return (_APART * (1 + cells @ cells.T) < by_chance).any(1)
 
 
 def _residuals(table: Tensor, shares: Tensor, places: Tensor) -> Tensor:
