@@ -1,6 +1,7 @@
 """Hidden labels tell the classes' shares, whatever their shares of the labels."""
 
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
 
@@ -42,6 +43,14 @@ def test_labels_of_doubtful_rows_shift_nothing(rng):
 
 def test_a_few_labels_shift_nothing(rng):
     assert_array_equal(*shifted(rng, 0.1, n_labels=20)[:2])
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_the_unlabelled_rows_may_all_be_empty(rng):
+    y = np.r_[np.arange(100) % 2, -1, -1]
+    X = np.where(y[:, None] < 0, np.nan, rng.normal(size=(102, 2)) + y[:, None])
+    model = DDMMixture(n_members=1, n_orders=1, width=8, random_state=0).fit(X, y)
+    assert_allclose(model.weights_, 0.5, atol=0.02)
 
 
 def test_equal_labels_do_not_make_classes_equal(rng):

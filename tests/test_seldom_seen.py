@@ -48,8 +48,10 @@ def test_a_seldom_measured_marker_tells_the_class(rng):
     y = np.arange(3000) % 2
     X = np.c_[rng.normal(size=(3000, 3)), 4 * y + rng.normal(size=3000)]
     X[40:2500, 3] = np.nan
-    model = DDMClassifier(n_orders=1, **QUICK).fit(X[:2500], y[:2500])
-    assert model.score(X[2500:], y[2500:]) > 0.9
+    model = DDMClassifier(n_orders=1, foreign_weight=0, **QUICK)
+    model.fit(X[:2500], y[:2500])
+    means = [model.sample(500, random_state=0, y=k)[0][:, 3].mean() for k in (0, 1)]
+    assert_allclose(means, [X[k:40:2, 3].mean() for k in (0, 1)], atol=0.3)
 
 
 def test_a_constant_or_a_copy_may_be_seldom_seen(rng):

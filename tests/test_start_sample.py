@@ -40,7 +40,15 @@ def test_a_rare_class_keeps_its_rows_within_the_same_size(rng):
     assert counts[2] == 30
     assert counts[0] > counts[1] > SIZE / 6
     assert SIZE <= counts.sum() <= SIZE + 3
-    assert_allclose(sample.factors, 1)
+    assert_allclose(sample.factors[strata[sample.rows] == 2], 1)
+
+
+@pytest.mark.parametrize(("common", "weight"), [(0, 100.0), (-1, 1.0)])
+def test_balanced_classes_and_labelled_rows_keep_their_share(common, weight, rng):
+    strata, weights = np.repeat([[common, 1], [1, weight]], [10_000, 100], axis=1)
+    sample = StartSample.draw(source(rng, len(strata)), weights, strata, 0)
+    found = np.average(sample.strata == 1, weights=sample.weights(weights))
+    assert_allclose(found, np.average(strata == 1, weights=weights), rtol=0.05)
 
 
 def test_a_weighted_mean_is_unbiased_and_steadier_than_in_a_uniform_draw(rng):

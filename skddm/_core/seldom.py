@@ -13,7 +13,7 @@ from .gaussian import inverse_factor
 _SHARE = 0.3
 # Two columns shun each other if chance would join them this many times as often.
 _APART = 10
-# Each is worth this many rows for each predictor.
+# The ridges to try, each as a number of rows for each predictor.
 _RIDGES = torch.logspace(-5, 2.5, 16, dtype=torch.float64)
 _LEAST_ROWS, _MOST_ROWS = 5, 5000
 # The least often seen columns are taken, up to this many multiplications for a warp.
@@ -34,7 +34,7 @@ def redraw_seldom_seen(
     EM holds of two columns that never meet is arbitrary, so those get new noise.
     """
     seen = ~absent & (weights > 0)
-    shares, size = seen.to(x) @ weights / weights.sum(), x.shape[1]
+    shares, size = seen.to(x) @ weights / weights.sum(), len(classes) + len(seen)
     counts, apart = seen.sum(1), _kept_apart(seen)
     wanted = ((shares <= _SHARE) | apart) & (counts >= _LEAST_ROWS)
     order = (wanted.to(x) - shares).argsort(stable=True)

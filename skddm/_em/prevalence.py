@@ -17,8 +17,8 @@ from .trials import Trials
 _LABELS = (20, 40)
 # New shares are taken by half if they gain this many nats over those of the guesses.
 _GAIN = 1.25
-# So too if the labelled rows are this many standard errors more or less sure than the
-# others. Rows that were labelled for being doubtful say nothing of the rest.
+# Trust halves where labelled rows are this many standard errors more or less sure than
+# the others. Rows that were labelled for being doubtful say nothing of the rest.
 _ATYPICAL = 1.5
 
 
@@ -57,7 +57,8 @@ def with_likely_shares(
 ) -> np.ndarray:
     """Shift the unlabelled rows' guesses, as far as the vote contradicts their mean."""
     n_classes, free = guesses.shape[1], ~trials.labelled[0]
-    if not (trust := np.interp(trials.n_tested / n_classes, _LABELS, (0, 1))):
+    trust = np.interp(trials.n_tested / n_classes, _LABELS, (0, 1))
+    if not (trust and free.any()):
         return guesses
     votes, odds = _Votes.of(trials, vote), np.log(guesses[free] + 1e-9)
     old = np.log(softmax(odds, axis=1).mean(axis=0))

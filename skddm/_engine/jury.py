@@ -65,7 +65,7 @@ def _thirds(problem: Problem) -> np.ndarray:
     """Return each row's fold. No fold takes all of a class, or of a column's cells."""
     folds = problem.dealt(_JURORS, 1 / _JURORS)
     first = np.unique(problem.groups, return_index=True)[1]
-    observed = ~np.isnan(problem.source.values(first))
+    observed = np.vstack([~np.isnan(x) for x in problem.source.all_values()])[first]
     for number in range(_JURORS):
         lacking = ~observed[folds[first] != number].any(0)
         folds[np.isin(problem.groups, observed.argmax(0)[lacking])] = TRAIN

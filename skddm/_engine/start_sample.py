@@ -26,8 +26,7 @@ class StartSample(NamedTuple):
     ----------
     rows, strata : ndarray
     factors : ndarray
-        They multiply the weights, to undo the draw's preferences within a stratum.
-        That for small strata stays, since each class has its own density.
+        They multiply the weights, to undo the draw's preferences.
     """
 
     rows: np.ndarray
@@ -47,10 +46,14 @@ class StartSample(NamedTuple):
         random, parts = np.random.default_rng(seed), _each_stratum(strata)
         quotas = _quotas(np.array([len(part) for part in parts]), size)
         appeal, factors = weights * _boosts(source), np.zeros(n_rows)
+        # A small class's rows stay this heavy, or its shrinkage would misjudge them.
+        # But where some rows have no class (-1), the strata share their densities.
+        usual = weights.mean() * (strata.min() >= 0)
         for part, quota in zip(parts, quotas, strict=True):
             own = _inverse_chances(appeal[part], quota, random)
-            # The rows that are taken keep the stratum's mean weight.
-            factors[part] = own * (quota * weights[part].mean() / (own @ weights[part]))
+            total = weights[part].sum() * size / n_rows
+            total = max(total, quota * min(weights[part].mean(), usual))
+            factors[part] = own * (total / (own @ weights[part]))
         rows = np.flatnonzero(factors)
         return cls(rows, strata[rows], factors[rows])
 
