@@ -107,7 +107,8 @@ class Trials:
         return float(gains.sum() / np.sqrt(np.count_nonzero(gains) + 2))
 
     def _missed(self, scores: np.ndarray) -> np.ndarray:
-        return scores[self._hidden].argmax(axis=1) != self._answers.argmax(axis=1)
+        guesses, codes = self.on_hidden(scores)
+        return guesses.argmax(axis=1) != codes
 
     def _tally(self, scores: list[np.ndarray], weights: np.ndarray) -> np.ndarray:
         total = np.zeros_like(self.known)

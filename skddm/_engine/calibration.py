@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from .labels import rows_by_class
+
 #: Scores this close are equal.
 TIE = 1e-7
 
@@ -37,10 +39,6 @@ def by_pattern(
     """Call ``judge(missing, rows)`` for each pattern of gaps; keep the rows' order."""
     missing = np.isnan(values)
     packed = np.packbits(missing, axis=1)
-    _, pattern, counts = np.unique(
-        packed, axis=0, return_inverse=True, return_counts=True
-    )
-    order = np.argsort(pattern, kind="stable")
-    groups = np.split(order, counts.cumsum()[:-1])
+    groups = rows_by_class(np.unique(packed, axis=0, return_inverse=True)[1])
     verdicts = np.concatenate([judge(missing[rows[0]], rows) for rows in groups])
-    return verdicts[np.argsort(order)]
+    return verdicts[np.argsort(np.concatenate(groups))]

@@ -92,6 +92,12 @@ def check_priors(priors: Any, classes: np.ndarray) -> np.ndarray:
     return shares / shares.sum()
 
 
+def rows_by_class(labels: np.ndarray) -> list[np.ndarray]:
+    """Return the row numbers of each label that occurs, both in ascending order."""
+    order = np.argsort(labels, kind="stable")
+    return np.split(order, 1 + np.flatnonzero(np.diff(labels[order])))
+
+
 def places_in_class(codes: np.ndarray) -> np.ndarray:
     """Count, for each row, the earlier rows of its class."""
     order = np.argsort(codes, kind="stable")

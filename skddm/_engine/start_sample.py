@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from .._core.weights import evenness
+from .labels import rows_by_class
 from .source import Source
 
 _MOST_CELLS, _MOST_ROWS, _ROWS_PER_COLUMN = 2**22, 100_000, 4
@@ -43,7 +44,7 @@ class StartSample(NamedTuple):
         size = max(_MOST_CELLS // n_columns, _ROWS_PER_COLUMN * n_columns)
         if n_rows <= (size := min(size, _MOST_ROWS)):
             return cls(np.arange(n_rows), strata, np.ones(n_rows))
-        random, parts = np.random.default_rng(seed), _each_stratum(strata)
+        random, parts = np.random.default_rng(seed), rows_by_class(strata)
         quotas = _quotas(np.array([len(part) for part in parts]), size)
         appeal, factors = weights * _boosts(source), np.zeros(n_rows)
         # A small class's rows stay this heavy, or its shrinkage would misjudge them.
@@ -74,13 +75,8 @@ class StartSample(NamedTuple):
         return sum(
             len(part)
             * float(evenness(*map(torch.tensor, (totals[part], copies[part]))))
-            for part in _each_stratum(self.strata[first])
+            for part in rows_by_class(self.strata[first])
         )
-
-
-def _each_stratum(strata: np.ndarray) -> list[np.ndarray]:
-    order = np.argsort(strata, kind="stable")
-    return np.split(order, 1 + np.flatnonzero(np.diff(strata[order])))
 
 
 def _quotas(counts: np.ndarray, size: int) -> np.ndarray:
