@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.integrate import trapezoid
 from sklearn.datasets import load_wine
+from sklearn.metrics import log_loss
 
 from skddm import DDMClassifier, DDMDensity, DDMImputer
 from skddm._core.gaussian import WIDE
@@ -126,3 +127,14 @@ def test_gaps_do_not_turn_chance_into_correlations(n_factors, rng):
     X[rng.random(X.shape) < 0.3] = np.nan
     model = DDMDensity(width=8, random_state=0).fit(X)
     assert model.score(fresh) > truth.logpdf(fresh).mean() - 2 - n_factors
+
+
+@pytest.mark.filterwarnings("ignore:max_iter")
+def test_a_wide_short_table_gets_probabilities_as_sure_as_its_labels(rng):
+    y, factors = np.arange(700) % 2, rng.normal(size=(700, 20))
+    X = factors @ rng.normal(size=(20, 130)) + rng.normal(size=(700, 130))
+    X += 0.5 * y[:, None]
+    model = DDMClassifier(n_orders=1, max_iter=1, random_state=0).fit(X[:100], y[:100])
+    chances = model.predict_proba(X[100:])
+    assert log_loss(y[100:], chances) < 0.25
+    assert abs(chances.max(1).mean() - model.score(X[100:], y[100:])) < 0.06

@@ -39,6 +39,7 @@ from .features import (
 from .first_heads import first_heads
 from .frequencies import Frequencies, fit_frequencies
 from .gaussian import Gaussians
+from .leaving_out import Own
 from .mixture import Targets
 from .network import Dropout, MaskedNetwork, Parameters
 from .rules import Rule
@@ -247,25 +248,27 @@ class Autoregressive(Sequential):
             "context": context,
         }
 
-    def prepare(
-        self, rows: Rows, dtype: torch.dtype, own: Tensor | None = None
-    ) -> Batch:
+    def prepare(self, rows: Rows, dtype: torch.dtype, own: Own | None = None) -> Batch:
         rows = self._in_model_order(rows)
         return self.prepare_warped(rows, self.warp(rows), dtype, own)
 
     def prepare_copies(
-        self, rows: Rows, labels: Tensor, dtype: torch.dtype, own: Tensor | None = None
+        self,
+        rows: Rows,
+        labels: Tensor,
+        dtype: torch.dtype,
+        memberships: Tensor | None = None,
     ) -> Batch:
         rows = self._in_model_order(rows)
         warped = repeated(self.warp(rows), labels.shape[1])
-        own = None if own is None else own.flatten()
+        own = None if memberships is None else Own.of_copies(memberships, labels)
         return self.prepare_warped(self.copies(rows, labels), warped, dtype, own)
 
     def _terms_in(
-        self, rows: Rows, classes: slice, dtype: torch.dtype, own: Tensor | None
+        self, rows: Rows, classes: slice, dtype: torch.dtype, memberships: Tensor | None
     ) -> Tensor:
-        if rows.roles is not None or own is not None:
-            return super()._terms_in(rows, classes, dtype, own)
+        if rows.roles is not None or memberships is not None:
+            return super()._terms_in(rows, classes, dtype, memberships)
         terms = self.member_terms(
             self.parameters(dtype), self._prepare_tiles(rows, classes, dtype)
         )
@@ -284,7 +287,7 @@ class Autoregressive(Sequential):
         return self._batch(copies, tiled(warped, count), (residual, scale), dtype, None)
 
     def prepare_warped(
-        self, rows: Rows, warped: Warped, dtype: torch.dtype, own: Tensor | None
+        self, rows: Rows, warped: Warped, dtype: torch.dtype, own: Own | None
     ) -> Batch:
         """`prepare` rows that are warped, and in the model's order of columns."""
         x, roles = (
@@ -295,7 +298,7 @@ class Autoregressive(Sequential):
         return self._batch(rows, warped, whitened, dtype, own)
 
     def _residuals(
-        self, x: Tensor, roles: Tensor | None, labels: Tensor | None, own: Tensor | None
+        self, x: Tensor, roles: Tensor | None, labels: Tensor | None, own: Own | None
     ) -> tuple[Tensor, Tensor]:
         return self.gaussians.residuals(x, roles, labels, own)
 
@@ -305,7 +308,7 @@ class Autoregressive(Sequential):
         warped: Warped,
         whitened: tuple[Tensor, Tensor],
         dtype: torch.dtype,
-        own: Tensor | None,
+        own: Own | None,
     ) -> Batch:
         x, (residual, scale) = warped.centre, map(self.contrasts.narrowed, whitened)
         inputs = self.inputs(rows, column_features(x, residual, dtype))
@@ -314,7 +317,7 @@ class Autoregressive(Sequential):
             direct = direct_features((x - residual / scale)[:, self.numeric], dtype)
         scored = None if rows.roles is None else (rows.roles == SCORED).to(dtype)
         if own is not None:
-            warped.slope.mul_((-self.warps.optimism * (own > 0)).exp())
+            warped.slope.mul_((-self.warps.optimism * own.counted).exp())
         cells, ends = warped.standardised(residual, scale), open_ends(self.axes, rows)
         if self.categories.total:
             numeric = (t if t is None else t[:, self.numeric] for t in cells)
@@ -323,7 +326,7 @@ class Autoregressive(Sequential):
         targets = cell_targets(cells, ends, dtype)
         logits = None
         if self.frequencies is not None:
-            left_out = None if own is None else own * inputs["one_hot"]
+            left_out = None if own is None else own.weight * inputs["one_hot"]
             logits = self.frequencies.logits(rows, left_out).to(dtype)
         return Batch(
             **inputs,

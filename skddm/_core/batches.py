@@ -6,16 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import one_hot
 
 from .bijection import Bijection
 from .data import GIVEN, Rows, as_tensor
+from .leaving_out import Own
 from .masking import split_columns
 
 #: The fold of a row that every member trains on, and of one that none does.
 TRAIN, VALIDATE = -1, -2
-#: A row's ``own`` weight in a rival class, relative to that in its class. It is
-#: not zero, since the row did shape the warps, which all classes share.
-TRACE = 1e-12
 # Hiding a few cells of a row keeps the foreign-class term from memorising it.
 _LIGHT_MASKS = 0.85
 
@@ -130,22 +129,16 @@ class Batches:
                 rows, mask_fraction, model.n_classes, self._random, light
             )
         folds = as_tensor(data.folds[index], model.device)
+        own = as_tensor(data.own[index], model.device)
         if self.copies == 1:
-            own = self._own(index, rows.labels)[:, 0]
-            return Block(model.prepare(rows, torch.float32, own), folds, None)
+            if own.ndim == 2 and rows.labels is not None:
+                own = own.gather(1, rows.labels[:, None])[:, 0]
+            return Block(model.prepare(rows, torch.float32, Own(own)), folds, None)
         labels = self._with_rivals(rows)
-        batch = model.prepare_copies(
-            rows, labels, torch.float32, self._own(index, labels)
-        )
+        if own.ndim == 1:
+            own = own[:, None] * one_hot(labels[:, 0], model.n_classes)
+        batch = model.prepare_copies(rows, labels, torch.float32, own)
         return Block(batch, folds, self._contest(index, rows, labels))
-
-    def _own(self, index: np.ndarray, labels: Tensor | None) -> Tensor:
-        """Return the weight that each copy of a row had in its class's start."""
-        own = as_tensor(self._data.own[index], self._model.device)
-        if own.ndim == 2 and labels is not None:
-            return own.gather(1, labels.view(len(own), -1))
-        rivals = (own * TRACE)[:, None].expand(-1, self.copies - 1)
-        return torch.cat([own[:, None], rivals], 1)
 
     def _contest(self, index: np.ndarray, rows: Rows, labels: Tensor) -> Contest:
         assert self._data.foreign is not None

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from .data import Axes, Rows, Snap, repeated, spans
+from .leaving_out import Own
 from .network import Dropout, Parameters
 
 
@@ -91,22 +92,26 @@ class Bijection(ABC):
         """
 
     @abstractmethod
-    def prepare(self, rows: Rows, dtype: torch.dtype, own: Tensor | None = None) -> Any:
+    def prepare(self, rows: Rows, dtype: torch.dtype, own: Own | None = None) -> Any:
         """Do the work that needs no parameters; return a named tuple for `take`.
 
-        ``own`` is the weight that each row had in `start`. The result then treats
-        the row as if it had been left out.
+        With ``own``, the result treats each row as if `start` had left it out.
         """
 
     def prepare_copies(
-        self, rows: Rows, labels: Tensor, dtype: torch.dtype, own: Tensor | None = None
+        self,
+        rows: Rows,
+        labels: Tensor,
+        dtype: torch.dtype,
+        memberships: Tensor | None = None,
     ) -> Any:
         """`prepare` each row in several classes, one after another.
 
-        ``labels`` and ``own`` have shape (rows, copies).
+        ``labels`` has shape (rows, copies). ``memberships``, of shape (rows, classes),
+        are the weights that the rows had in `start`, which then leaves them out.
         """
-        flat = None if own is None else own.flatten()
-        return self.prepare(self.copies(rows, labels), dtype, flat)
+        own = None if memberships is None else Own.of_copies(memberships, labels)
+        return self.prepare(self.copies(rows, labels), dtype, own)
 
     def copies(self, rows: Rows, labels: Tensor) -> Rows:
         """Repeat each row once for each of its labels."""
@@ -169,23 +174,25 @@ class Bijection(ABC):
         return averaged(self.member_terms(self.parameters(dtype), batch))
 
     def class_terms(
-        self, rows: Rows, dtype: torch.dtype, own: Tensor | None = None
+        self, rows: Rows, dtype: torch.dtype, memberships: Tensor | None = None
     ) -> Tensor:
         """Return `member_terms` in every class, as (members, columns, rows, classes).
 
-        ``own`` has shape (rows, classes).
+        ``memberships`` are as in `prepare_copies`.
         """
         parts = [
-            self._terms_in(rows, part, dtype, None if own is None else own[:, part])
+            self._terms_in(rows, part, dtype, memberships)
             for part in spans(self.n_classes, self.copies_at_once(rows.size))
         ]
         return parts[0] if len(parts) == 1 else torch.cat(parts, 3)
 
     def _terms_in(
-        self, rows: Rows, classes: slice, dtype: torch.dtype, own: Tensor | None
+        self, rows: Rows, classes: slice, dtype: torch.dtype, memberships: Tensor | None
     ) -> Tensor:
         labels = torch.arange(classes.start, classes.stop, device=self.device)
-        batch = self.prepare_copies(rows, labels.expand(rows.size, -1), dtype, own)
+        batch = self.prepare_copies(
+            rows, labels.expand(rows.size, -1), dtype, memberships
+        )
         terms = self.member_terms(self.parameters(dtype), batch)
         return terms.unflatten(2, (rows.size, -1))
 

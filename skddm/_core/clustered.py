@@ -16,6 +16,7 @@ from .bijection import Bijection, log_total, to_arrays
 from .data import ABSENT, GIVEN, SCORED, Axes, Rows, Snap, spans
 from .features import cell_targets, open_ends, warp_cells
 from .gaussian import Conditional
+from .leaving_out import Own
 from .network import Dropout, Parameters
 from .rules import Choose, Invert, Rule
 from .sequential import Sequential
@@ -95,9 +96,7 @@ class Clustered(Sequential):
         arrays = self.arrays | {_CLUSTERS + "gaussians": new}
         return type(self)(self.settings, arrays, self.device)
 
-    def prepare(
-        self, rows: Rows, dtype: torch.dtype, own: Tensor | None = None
-    ) -> Batch:
+    def prepare(self, rows: Rows, dtype: torch.dtype, own: Own | None = None) -> Batch:
         return self._network.prepare(rows, dtype, own)
 
     def member_terms(

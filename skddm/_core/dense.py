@@ -15,6 +15,7 @@ from .data import Axes, Rows, Snap, as_tensor
 from .dequantise import dequantise
 from .gaussian import Gaussians
 from .latents import Normal, latent_of
+from .leaving_out import Own
 from .network import Dropout, Parameters
 from .shrinkage import fit_gaussians
 from .warp import Warps, fit_warps
@@ -166,20 +167,21 @@ class Dense(Bijection):
             [Activation(*pair) for pair in zip(*stack, strict=True)],
         )
 
-    def prepare(
-        self, rows: Rows, dtype: torch.dtype, own: Tensor | None = None
-    ) -> Batch:
+    def prepare(self, rows: Rows, dtype: torch.dtype, own: Own | None = None) -> Batch:
         levels = self._levels if rows.levels is None else rows.levels[None, None]
         points, log_weight = dequantise(self.warps, self.axes, rows, levels)
         # Draws take the place of warps, over which the Gaussian broadcasts.
         white, slope = self.gaussians.residuals(points[:, 0], None, rows.labels)
-        log_weight = log_weight[:, 0] + slope.log_().sum(1)
+        log_weight = log_weight[:, 0]
         if own is not None:
-            fresh = self.gaussians.residuals(points[:, 0], None, rows.labels, own)[0]
+            fresh, slope = self.gaussians.residuals(
+                points[:, 0], None, rows.labels, own
+            )
             # The Gaussian saw another draw of a tied row, whose leverage may be lower.
             limit = _MAX_LEFT_OUT * white.abs()
             white = fresh.clamp_(-limit, limit)
-            log_weight -= self.warps.optimism.sum() * (own > 0)
+            log_weight = log_weight - self.warps.optimism.sum() * own.counted
+        log_weight = log_weight + slope.log_().sum(1)
         white = white.transpose(0, 1).to(dtype).contiguous()
         return Batch(white, log_weight.to(dtype), rows.labels)
 

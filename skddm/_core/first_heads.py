@@ -9,6 +9,7 @@ from torch import Tensor
 from . import mixture
 from .data import ABSENT, Rows, take
 from .features import Warped
+from .leaving_out import Own
 from .mixture import Targets
 from .warp import QUANTILE
 
@@ -53,7 +54,7 @@ def _left_out(
     rows, memberships = take(rows, some), memberships[:, some]
     own, labels = memberships.max(0)
     rows = rows._replace(labels=labels if model.n_classes > 1 else None)
-    batch = model.prepare_warped(rows, model.warp(rows), torch.float32, own)
+    batch = model.prepare_warped(rows, model.warp(rows), torch.float32, Own(own))
     weights = memberships.sum(0).float().expand_as(rows.lower)
     weights = weights if batch.scored is None else weights * batch.scored
     return batch.targets, weights[model.numeric]

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from .data import ABSENT, GIVEN, SCORED, spans
+from .leaving_out import Own, leave_out, leave_out_anywhere, sharpening
 
 #: Beyond this many columns, one Cholesky factor for each row with gaps is too dear.
 WIDE = 64
@@ -43,8 +44,9 @@ class Gaussians(NamedTuple):
     covariance, whitener : Tensor of shape (classes, warps, columns, columns)
         ``whitener`` is the inverse Cholesky factor: it maps a centred row to
         the standardised residual of each column given those before it.
-    influence : Tensor of shape (classes, warps, 1, 1)
-        The weight that a training row of weight one has in ``covariance``.
+    influence, shared : Tensor of shape (classes, warps, 1, 1)
+        The weight that a training row of weight one has in ``covariance``, if it is
+        of this class, and if it is of another.
     spread : Tensor of shape (classes, warps, columns, 1)
         The size of the residuals on rows that were left out.
     """
@@ -54,6 +56,7 @@ class Gaussians(NamedTuple):
     covariance: Tensor
     whitener: Tensor
     influence: Tensor
+    shared: Tensor
     spread: Tensor
 
     def groups(self, roles: Tensor | None, labels: Tensor | None) -> Iterator[Groups]:
@@ -107,16 +110,16 @@ class Gaussians(NamedTuple):
         x: Tensor,
         roles: Tensor | None,
         labels: Tensor | None,
-        weights: Tensor | None = None,
+        own: Own | None = None,
     ) -> tuple[Tensor, Tensor]:
         """Return each cell's standardised residual and its slope in ``x``.
 
-        ``weights`` are those that the rows had in the fit. They turn the result
+        ``own`` is what the rows weighed in the fit. It turns the result
         into leave-one-out residuals, so that the network trains and stops on
         errors as large as those of fresh rows. Where all the rows share their slopes,
         those have a last dimension of 1.
         """
-        if roles is None and labels is None and weights is None:
+        if roles is None and labels is None and own is None:
             white, slope = self.in_classes(x, slice(1))
             return white[0], slope[0]
         # Sorting the rows once is twice as fast as indexing each group's.
@@ -127,12 +130,10 @@ class Gaussians(NamedTuple):
             rows, classes, patterns, whiteners = groups
             shape = (1, x.shape[2]) if sorting is None else rows[1].shape
             part = slice(end, end := end + math.prod(shape))
-            cells = x[..., part].unflatten(2, shape)
-            white = whiteners @ (cells.movedim(2, 0) - self.mean[classes])
-            if weights is not None:
-                own = weights[rows][:, None, None]
-                pull = own / self.total[classes, None, None, None]
-                white = leave_out(white, self.influence[classes] * own, pull, patterns)
+            cells = x[..., part].unflatten(2, shape).movedim(2, 0)
+            white = whiteners @ (cells - self.mean[classes])
+            if own is not None:
+                white = self._left_out(white, cells, groups, own)
             diagonal = groups.diagonal()
             spread = self.spreads(diagonal[..., 0], classes, patterns is not None)
             target = results[..., part].unflatten(3, shape)
@@ -140,7 +141,27 @@ class Gaussians(NamedTuple):
             target[1] = diagonal / spread[..., None]
         if sorting is not None:
             results = _in_order(results, sorting.order.argsort())
+        if own is not None and own.home is not None:
+            # In one class alone, this would shift every row's score about alike.
+            total = self.total[0 if labels is None else labels]
+            results *= sharpening(results[0], own.weight / (total + 1))
         return results[0], results[1]
+
+    def _left_out(
+        self, white: Tensor, cells: Tensor, groups: Groups, own: Own
+    ) -> Tensor:
+        """Correct whitened ``cells``, of shape (groups, warps, columns, rows)."""
+        rows, classes, patterns, whiteners = groups
+        weight = own.weight[rows][:, None, None]
+        pull = weight / self.total[classes, None, None, None]
+        influence = self.influence[classes] * weight
+        if own.home is None:
+            return leave_out(white, influence, pull, patterns)
+        home, most, whole = (each[rows] for each in own.home)
+        influence += self.shared[classes] * (whole[:, None, None] - weight)
+        at_home = whiteners @ (cells - self.mean[home, ..., 0].movedim(1, 3))
+        pulls = pull, (most / self.total[home])[:, None, None]
+        return leave_out_anywhere(white, at_home, influence, pulls, patterns)
 
     def in_classes(self, x: Tensor, classes: slice) -> tuple[Tensor, Tensor]:
         """Return `residuals` of complete rows in each class, as a first dimension."""
@@ -243,23 +264,6 @@ def inverse_factor(covariance: Tensor) -> Tensor:
     eye = torch.eye(covariance.shape[-1]).to(covariance)
     factor = torch.linalg.cholesky(covariance)
     return torch.linalg.solve_triangular(factor, eye, upper=False)
-
-
-def leave_out(
-    white: Tensor, influence: Tensor, pull: Tensor, pattern: Tensor | None
-) -> Tensor:
-    """Apply ridge regression's identity: left-out error = error / (1 - leverage).
-
-    ``influence`` is a row's weight in the covariance, and ``pull`` in the mean.
-    """
-    squares = white.square()
-    before = squares if pattern is None else squares * (pattern == SCORED)
-    before = before.cumsum(-2).sub_(before)
-    if pattern is not None:
-        before += (pattern == GIVEN).to(squares).mT @ squares
-    # After `_skip` the leverage is approximate, and could reach one.
-    least = 1e-13 if pattern is None else 0.02
-    return white / (1 - pull - before.mul_(influence)).clamp_(min=least)
 
 
 class Conditional(NamedTuple):

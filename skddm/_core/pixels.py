@@ -13,6 +13,7 @@ from .data import ABSENT, SCORED, Axes, Rows, Snap, put, take
 from .extrapolation import Extrapolation
 from .features import Residuals, Warped, cell_targets, open_ends, warp_cells
 from .gaussian import Conditional
+from .leaving_out import Own
 from .local_network import LocalNetwork
 from .mixture import Targets
 from .network import Dropout, Parameters
@@ -160,9 +161,7 @@ class Pixels(Sequential):
             features *= (pooled.roles != ABSENT).T
         return warped, features.view(rows.size, -1, _N_FEATURES)
 
-    def prepare(
-        self, rows: Rows, dtype: torch.dtype, own: Tensor | None = None
-    ) -> Batch:
+    def prepare(self, rows: Rows, dtype: torch.dtype, own: Own | None = None) -> Batch:
         warped, features = self._features(rows, dtype)
         features[..., _BRIGHTEST] = features[..., _BRIGHTEST].cummax(1).values
         taps = self.network.taps(features.unflatten(1, self.network.grid))
@@ -184,7 +183,11 @@ class Pixels(Sequential):
         return Batch(features, rows.labels, lower, upper, width, log_slope, scored)
 
     def prepare_copies(
-        self, rows: Rows, labels: Tensor, dtype: torch.dtype, own: Tensor | None = None
+        self,
+        rows: Rows,
+        labels: Tensor,
+        dtype: torch.dtype,
+        memberships: Tensor | None = None,
     ) -> Batch:
         if self.n_classes > 1:
             rows = rows._replace(labels=labels.flatten())

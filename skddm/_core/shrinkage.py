@@ -8,7 +8,8 @@ from torch import Tensor
 
 from .data import ABSENT
 from .gaps import fill_gaps
-from .gaussian import Gaussians, determined, inverse_factor, leave_out
+from .gaussian import Gaussians, determined, inverse_factor
+from .leaving_out import leave_out
 from .weights import evenness
 
 _RIDGES = (1e-9, 1e-6, 1e-4, 1e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0, 3.0, 30.0)
@@ -31,6 +32,16 @@ class _Sample(NamedTuple):
     shares: Tensor
     pulls: Tensor
     evenness: float
+
+
+class _Fit(NamedTuple):
+    """One class's part of `Gaussians`."""
+
+    covariance: Tensor
+    whitener: Tensor
+    influence: Tensor
+    shared: Tensor
+    spread: Tensor
 
 
 def fit_gaussians(
@@ -73,6 +84,7 @@ def fit_gaussians(
     pooled = _shrink(
         everything, blur, (torch.eye(x.shape[1]).to(x), x.new_zeros(())), _RIDGES
     )
+    pooled = pooled._replace(shared=pooled.influence)
     # Filled in place, since on a wide table these are most of a fit's memory.
     fits = [torch.stack([part] * len(classes)) for part in pooled]
     for label, rows in enumerate(classes):
@@ -83,23 +95,21 @@ def fit_gaussians(
     return Gaussians(means, totals, *fits)
 
 
-def _shrink_class(
-    rows: _Sample, blur: Tensor, pooled: tuple[Tensor, ...]
-) -> tuple[Tensor, ...]:
+def _shrink_class(rows: _Sample, blur: Tensor, pooled: _Fit) -> _Fit:
     """`_shrink` a class towards the pooled fit, which it keeps in determined columns.
 
     There a variance would reflect only the class's size, and favour the largest.
     """
-    covariance, whitener, influence, spread = pooled
+    covariance, whitener, influence, _, spread = pooled
     fixed = determined(whitener, spread)
     least = min(1.0, _RESOLVED * float(whitener.square().max()))
-    *own, own_spread = _shrink(
+    own = _shrink(
         rows,
         blur + fixed[..., 0] / whitener.diagonal(0, 1, 2).square(),
         (covariance, influence),
         tuple(share for share in _POOLED_SHARES if share >= least),
     )
-    return *own, torch.where(fixed, spread, own_spread)
+    return own._replace(spread=torch.where(fixed, spread, own.spread))
 
 
 def _blur(x: Tensor, half: Tensor | None, weights: Tensor) -> Tensor:
@@ -128,7 +138,8 @@ def with_rows(
     ratio = (whitener.diagonal(0, 2, 3) / old.whitener.diagonal(0, 2, 3))[..., None]
     share = (kept * ratio.square()).clamp_(max=1)
     spread = (1 - share + share * old.spread.square()).sqrt_()
-    return Gaussians(mean, total, covariance, whitener, kept * old.influence, spread)
+    influences = kept * old.influence, kept * old.shared
+    return Gaussians(mean, total, covariance, whitener, *influences, spread)
 
 
 def _shrink(
@@ -136,8 +147,8 @@ def _shrink(
     blur: Tensor,
     target: tuple[Tensor, Tensor],
     ridges: tuple[float, ...],
-) -> tuple[Tensor, ...]:
-    """Return the covariance, whitener, influence and spread of each warp's best.
+) -> _Fit:
+    """Return the fit under each warp's best ridge.
 
     ``target`` is a covariance, and the influence that a row has on it in turn.
     """
@@ -159,6 +170,7 @@ def _shrink(
         diagonal = whitener.diagonal(dim1=2, dim2=3)
         influence = (1 / total + ridge * target[1]) / (1 + ridge)
         influence = influence.expand(-1, len(scatter), 1, 1)
+        shared = (ridge * target[1] / (1 + ridge)).expand_as(influence)
         white = (whitener @ centred).flatten(0, 1)
         errors = leave_out(white, influence.flatten(0, 1) * shares, pulls, None)
         errors = (errors.square_() @ shares).view_as(diagonal)
@@ -167,10 +179,11 @@ def _shrink(
         spread = variance.sqrt()[..., None]
         score = (diagonal[..., None] / spread).log().sum(2, keepdim=True)
         chosen = score.nan_to_num(-math.inf).argmax(0).flatten(), warps
-        trial = [t[chosen] for t in (score, covariance, whitener, influence, spread)]
+        fit = _Fit(covariance, whitener, influence, shared, spread)
+        trial = [t[chosen] for t in (score, *fit)]
         best = best or trial
         better = trial[0] >= best[0]
         best = [torch.where(better, *pair) for pair in zip(trial, best, strict=True)]
         if ridge.min() <= _SLIGHT and not better.any():
             break
-    return tuple(best[1:])
+    return _Fit(*best[1:])

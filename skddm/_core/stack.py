@@ -13,6 +13,7 @@ from .bijection import Bijection, averaged
 from .data import Rows, as_tensor
 from .features import N_CONTEXT
 from .gaussian import Gaussians
+from .leaving_out import Own
 from .network import Dropout, Parameters
 from .reordered import Reordered
 
@@ -92,7 +93,7 @@ class _Abreast(Reordered):
         )
 
     def _residuals(
-        self, x: Tensor, roles: Tensor | None, labels: Tensor | None, own: Tensor | None
+        self, x: Tensor, roles: Tensor | None, labels: Tensor | None, own: Own | None
     ) -> tuple[Tensor, Tensor]:
         assert roles is not None
         firsts = self.n_classes * torch.arange(self._count, device=self.device)[:, None]

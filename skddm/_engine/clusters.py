@@ -15,7 +15,7 @@ from scipy.linalg import qr
 from scipy.special import logsumexp
 
 from .._core.autoregressive import Autoregressive
-from .._core.batches import TRACE, TRAIN, VALIDATE
+from .._core.batches import TRAIN, VALIDATE
 from .._core.bijection import Bijection
 from .._core.chance import clearly_positive
 from .._core.clustered import Clustered
@@ -176,7 +176,7 @@ def _clusters(
     priors = np.average(shares[:n_rows], axis=0, weights=data.weights[:n_rows])
     telling = _telling(start)
     scores = [
-        _scores(problem, clusters, held, k, weights + TRACE)[:, 0, telling].sum(1)
+        _scores(problem, clusters, held, k, weights + 1e-12)[:, 0, telling].sum(1)
         for k, weights in enumerate(own.T)
     ]
     return [(clusters.bijection, logsumexp(np.transpose(scores) + np.log(priors), 1))]

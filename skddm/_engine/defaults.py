@@ -63,8 +63,7 @@ def validation_fraction(parameters: SharedParameters, shape: Shape) -> float:
 def foreign_weight(chosen: float | str, shape: Shape, images: bool) -> float:
     """Return the weight of a classifier's foreign-class term, for distinct rows.
 
-    On a wide, short table the term learns to spot a row's share in its class's
-    Gaussians. Held-out rows have one too, so they vouch for what fails on new rows.
+    On a wide, short table the Gaussians do as well alone, in two thirds of the time.
     """
     short = shape.n_columns > max(128, shape.n_rows) and not images
     return float(_chosen(chosen, 0.0 if short else 1.5))

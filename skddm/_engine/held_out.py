@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import torch
 
-from .._core.batches import TRACE, TRAIN, VALIDATE, TrainingSet
+from .._core.batches import TRAIN, VALIDATE, TrainingSet
 from .._core.bijection import averaged
 from .._core.data import Rows, as_tensor, isolated, spans
 from .._core.weights import effective_rows
@@ -68,7 +68,7 @@ class HeldOut(NamedTuple):
         if not len(self.labels):
             return np.empty((2, 0, bijection.n_classes))
         inside = self.labels[:, None] == np.arange(bijection.n_classes)
-        own = self.own[:, None] * np.where(inside, 1, TRACE)
+        own = self.own[:, None] * inside
 
         def terms(rows: Rows, part: slice) -> torch.Tensor:
             weights = as_tensor(own[part], bijection.device)

@@ -12,6 +12,7 @@ from torch import Tensor
 from .._columns import Cells, Encoding, Schema, Table
 from .._core.bijection import Bijection, averaged
 from .._core.data import ABSENT, GIVEN, SCORED, Rows, as_tensor, isolated, spans
+from .._core.leaving_out import Own
 from .._core.registry import BIJECTIONS
 from .checks import is_present
 from .limits import check_complete, check_conditionals
@@ -199,7 +200,7 @@ class TableModel:
         """
         model = self.bijection
         rows, cells = self._rows(values, labels, given)
-        weights = None if own is None else as_tensor(own, model.device)
+        weights = None if own is None else Own(as_tensor(own, model.device))
         terms = model.member_terms(
             model.parameters(dtype), model.prepare(rows, dtype, weights)
         )

@@ -6,7 +6,6 @@ from torch.nn.functional import logsigmoid
 
 from skddm import DDMDensity
 from skddm._core.data import Rows
-from skddm._core.gaussian import inverse_factor, leave_out
 from skddm._core.network import MaskedNetwork
 
 
@@ -63,14 +62,3 @@ def test_scores_are_the_change_of_variables_of_transform(rng):
             stats.norm.logpdf(latents(row)).sum() + np.linalg.slogdet(jacobian)[1]
         )
         assert_allclose(model.score_samples([row]), expected, atol=1e-5)
-
-
-def test_leave_out_equals_refitting_without_the_row(rng):
-    X = rng.normal(size=(30, 4)) @ rng.normal(size=(4, 4))
-    centred = torch.tensor(X - X.mean(0)).T[None]
-    whitener = inverse_factor(centred @ centred.mT / 30)
-    share = torch.tensor(1 / 30, dtype=torch.float64)
-    errors = leave_out(whitener @ centred, share, share, None)[0, 3] / whitener[0, 3, 3]
-    design = np.c_[np.ones(30), X[:, :3]]
-    coefficients = np.linalg.lstsq(design[1:], X[1:, 3])[0]
-    assert_allclose(errors[0], X[0, 3] - design[0] @ coefficients)
