@@ -29,6 +29,7 @@ from ._engine.orders import Orders, Starts, count_orders, start_orders
 from ._engine.ownership import Ownership, ownership_jury
 from ._engine.panel import Panel, calibrated_panel
 from ._engine.problem import Problem
+from ._engine.retreat import trained_or_start
 from ._engine.shortlist import Draft, Shortlist
 from ._engine.temperature import Calibration, training_temperature
 
@@ -108,7 +109,8 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
     converged_ : bool
         Whether training stopped improving or completed its plan.
     train_score_, validation_score_ : ndarray of shape (n_iter,)
-        Mean objective of a member, foreign-class term included, in nats.
+        Mean objective of a member, foreign-class term included, in nats. These
+        describe training, even where the untrained start did better and was kept.
     n_samples_seen_ : int
         Rows that the model has learned from.
     n_features_in_ : int
@@ -331,6 +333,8 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
             histories.append(history)
             n_members = model.bijection.n_members
             held.append(draw_held_out(fold.source, fold.data, n_members, fold.random))
+        if previous is None:
+            models = trained_or_start(starts, models, held, self.class_prior_)
         if older is not None:
             held[0] = held[0].followed_by(older)
         self._ownership = Ownership.of(models[0], held[0], problem.random).to_state()
@@ -371,7 +375,10 @@ class DDMClassifier(ClassifierMixin, ConditionalDDM):
         for fold, _ in draft.starts:
             self._add_foreign_term(fold, self._rows_seen())
         models = [train(fold, start) for fold, start in draft.starts]
-        panel = self._panel(draft.starts[0][0], models, draft.narrowed(whole.held))
+        held = draft.narrowed(whole.held)
+        if draft.older is None:
+            models = trained_or_start(draft.starts, models, held, self.class_prior_)
+        panel = self._panel(draft.starts[0][0], models, held)
         return draft.weighed(panel, whole, self.class_prior_)
 
     def _panel(

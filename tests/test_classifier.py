@@ -168,13 +168,13 @@ def test_foreign_term_lowers_the_log_loss_of_a_small_model():
     losses = [
         log_loss(
             y[2000:],
-            quick(foreign_weight=weight, max_iter=12, n_members=1, width=32)
+            quick(foreign_weight=weight, max_iter=12, n_members=1, width=16)
             .fit(X[:2000], y[:2000])
             .predict_proba(X[2000:]),
         )
         for weight in (0, DDMClassifier().foreign_weight)
     ]
-    assert losses[1] < 0.9 * losses[0]
+    assert losses[1] < 0.8 * losses[0]
 
 
 def test_temperature_recovers_a_known_exaggeration():

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.integrate import trapezoid
 from sklearn.datasets import load_wine
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.metrics import log_loss
 
 from skddm import DDMClassifier, DDMDensity, DDMImputer
@@ -138,3 +139,24 @@ def test_a_wide_short_table_gets_probabilities_as_sure_as_its_labels(rng):
     chances = model.predict_proba(X[100:])
     assert log_loss(y[100:], chances) < 0.25
     assert abs(chances.max(1).mean() - model.score(X[100:], y[100:])) < 0.06
+
+
+def test_gaussian_classes_are_not_blurred_by_training(rng):
+    y, centres = rng.choice(3, 2500, p=[0.8, 0.15, 0.05]), rng.normal(size=(3, 12)) / 2
+    X = centres[y] + rng.normal(size=(2500, 12))
+    model = DDMClassifier(n_orders=1, random_state=0).fit(X[:500], y[:500])
+    peer = LinearDiscriminantAnalysis().fit(X[:500], y[:500])
+    ours, theirs = (log_loss(y[500:], m.predict_proba(X[500:])) for m in (model, peer))
+    truth = stats.norm.logpdf(X - centres[y]).sum(1) + np.log(model.class_prior_[y])
+    joint = model.predict_joint_log_proba(X)[np.arange(2500), y]
+    assert ours < 1.03 * theirs
+    assert np.mean(truth[500:] - joint[500:]) < 0.15
+
+
+@pytest.mark.filterwarnings("ignore:max_iter")
+def test_three_rows_a_class_give_confident_probabilities(rng):
+    y = np.arange(460) % 20
+    X = rng.normal(size=(20, 20))[y] + rng.normal(size=(460, 20))
+    model = DDMClassifier(n_orders=1, max_iter=1, random_state=0).fit(X[:60], y[:60])
+    confidence = model.predict_proba(X[60:]).max(1).mean()
+    assert abs(confidence - model.score(X[60:], y[60:])) < 0.15

@@ -16,6 +16,8 @@ WIDE = 64
 _MATRIX_CELLS = 2**22
 # A column with less variance than this, given the earlier ones, is their function.
 _DETERMINED = 1e-8
+# A row with this share of its weight in one class is in no other.
+_WHOLE = 1 - 1e-9
 
 
 class Groups(NamedTuple):
@@ -49,6 +51,8 @@ class Gaussians(NamedTuple):
         of this class, and if it is of another.
     spread : Tensor of shape (classes, warps, columns, 1)
         The size of the residuals on rows that were left out.
+    sway : Tensor shaped as ``spread``
+        The weight that a row of weight one has in its square, if in no other class's.
     """
 
     mean: Tensor
@@ -58,6 +62,7 @@ class Gaussians(NamedTuple):
     influence: Tensor
     shared: Tensor
     spread: Tensor
+    sway: Tensor
 
     def groups(self, roles: Tensor | None, labels: Tensor | None) -> Iterator[Groups]:
         """Yield the rows of each distinct class and pattern, batched by their count."""
@@ -139,12 +144,11 @@ class Gaussians(NamedTuple):
             target = results[..., part].unflatten(3, shape)
             target[0] = white.movedim(0, 2) / spread[..., None]
             target[1] = diagonal / spread[..., None]
+            if own is not None and own.home is not None:
+                sway = self.sway[classes].movedim(0, 2) * own.weight[rows]
+                target *= sharpening(target[0], sway)
         if sorting is not None:
             results = _in_order(results, sorting.order.argsort())
-        if own is not None and own.home is not None:
-            # In one class alone, this would shift every row's score about alike.
-            total = self.total[0 if labels is None else labels]
-            results *= sharpening(results[0], own.weight / (total + 1))
         return results[0], results[1]
 
     def _left_out(
@@ -157,11 +161,13 @@ class Gaussians(NamedTuple):
         influence = self.influence[classes] * weight
         if own.home is None:
             return leave_out(white, influence, pull, patterns)
-        home, most, whole = (each[rows] for each in own.home)
-        influence += self.shared[classes] * (whole[:, None, None] - weight)
+        home = own.home.label[rows]
+        most, whole = (each[rows][:, None, None] for each in own.home[1:])
+        influence += self.shared[classes] * (whole - weight)
         at_home = whiteners @ (cells - self.mean[home, ..., 0].movedim(1, 3))
-        pulls = pull, (most / self.total[home])[:, None, None]
-        return leave_out_anywhere(white, at_home, influence, pulls, patterns)
+        pulls = pull, most / self.total[home][:, None, None]
+        split = most < _WHOLE * whole
+        return leave_out_anywhere(white, at_home, influence, pulls, patterns, split)
 
     def in_classes(self, x: Tensor, classes: slice) -> tuple[Tensor, Tensor]:
         """Return `residuals` of complete rows in each class, as a first dimension."""

@@ -2,12 +2,16 @@
 
 from typing import NamedTuple, Self
 
+import torch
 from torch import Tensor
 
 from .data import GIVEN, SCORED
 
 # Bounds on one row's share in a variance, and on what remains of it without the row.
 _MOST_SHARE, _LEAST_VARIANCE = 0.25, 0.3
+# A leverage is approximate, and could reach one, where absent columns are skipped or a
+# row is split between classes. It stays this far below, and an exact one that far.
+_LEAST_REST, _LEAST_EXACT = 0.02, 1e-13
 
 
 class Home(NamedTuple):
@@ -49,8 +53,8 @@ def leave_out(
 
     ``influence`` is a row's weight in the covariance, and ``pull`` in the mean.
     """
-    before = _sum_before(white.square(), pattern)
-    return white / _bounded(1 - pull - before.mul_(influence), pattern)
+    least = _LEAST_EXACT if pattern is None else _LEAST_REST
+    return white / _rest(white, influence, pull, pattern).clamp_(min=least)
 
 
 def leave_out_anywhere(
@@ -59,15 +63,19 @@ def leave_out_anywhere(
     influence: Tensor,
     pulls: tuple[Tensor, Tensor],
     pattern: Tensor | None,
+    split: Tensor,
 ) -> Tensor:
     """`leave_out` a row that entered the covariance about another class's mean.
 
     ``at_home`` is the row whitened about that mean, and ``pulls`` are its weights in
     this class's mean and in that one. A regression moves by its left-out error on
-    the row, times the leverage between the two versions of the row.
+    the row, times the leverage between the two versions of the row. ``split`` marks
+    the rows that have weight in several classes.
     """
-    white = white / _bounded(1 - pulls[0], pattern)
-    errors = leave_out(at_home, influence, pulls[1], pattern)
+    least = torch.where(split | (pattern is not None), _LEAST_REST, _LEAST_EXACT)
+    white = white / (1 - pulls[0]).clamp_(min=_LEAST_REST)
+    rest = _rest(at_home, influence, pulls[1], pattern)
+    errors = at_home / rest.clamp_(min=least.to(rest))
     return white.addcmul_(errors.mul_(influence), _sum_before(white * at_home, pattern))
 
 
@@ -78,6 +86,13 @@ def sharpening(residual: Tensor, share: Tensor) -> Tensor:
     return variance.clamp_(min=_LEAST_VARIANCE).rsqrt_()
 
 
+def _rest(
+    white: Tensor, influence: Tensor, pull: Tensor, pattern: Tensor | None
+) -> Tensor:
+    """Return one less the row's leverage in each column's regression."""
+    return 1 - pull - _sum_before(white.square(), pattern).mul_(influence)
+
+
 def _sum_before(terms: Tensor, pattern: Tensor | None) -> Tensor:
     """Sum, for each cell, the terms of the cells that it is conditioned on."""
     scored = terms if pattern is None else terms * (pattern == SCORED)
@@ -85,8 +100,3 @@ def _sum_before(terms: Tensor, pattern: Tensor | None) -> Tensor:
     if pattern is not None:
         before += (pattern == GIVEN).to(terms).mT @ terms
     return before
-
-
-def _bounded(rest: Tensor, pattern: Tensor | None) -> Tensor:
-    # Where absent columns are skipped the leverage is approximate, and could reach one.
-    return rest.clamp_(min=1e-13 if pattern is None else 0.02)

@@ -12,6 +12,8 @@ from .gaussian import Gaussians, determined, inverse_factor
 from .leaving_out import leave_out
 from .weights import evenness
 
+#: A class of at most this many rows takes the pooled covariance as it is.
+POOLED_ROWS = 3
 _RIDGES = (1e-9, 1e-6, 1e-4, 1e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0, 3.0, 30.0)
 _POOLED_SHARES = (1e-6, 1e-4, 1e-3, 0.01, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0)
 # A smaller variance than this could be lost in the rounding of a Cholesky factor.
@@ -42,6 +44,7 @@ class _Fit(NamedTuple):
     influence: Tensor
     shared: Tensor
     spread: Tensor
+    sway: Tensor
 
 
 def fit_gaussians(
@@ -84,11 +87,11 @@ def fit_gaussians(
     pooled = _shrink(
         everything, blur, (torch.eye(x.shape[1]).to(x), x.new_zeros(())), _RIDGES
     )
-    pooled = pooled._replace(shared=pooled.influence)
+    pooled = pooled._replace(shared=pooled.influence, sway=0 * pooled.sway)
     # Filled in place, since on a wide table these are most of a fit's memory.
     fits = [torch.stack([part] * len(classes)) for part in pooled]
     for label, rows in enumerate(classes):
-        if len(classes) > 1 and len(rows.shares) > 3:
+        if len(classes) > 1 and len(rows.shares) > POOLED_ROWS:
             own = _shrink_class(rows, blur, pooled)
             for fit, part in zip(fits, own, strict=True):
                 fit[label] = part
@@ -100,7 +103,7 @@ def _shrink_class(rows: _Sample, blur: Tensor, pooled: _Fit) -> _Fit:
 
     There a variance would reflect only the class's size, and favour the largest.
     """
-    covariance, whitener, influence, _, spread = pooled
+    covariance, whitener, influence, _, spread, _ = pooled
     fixed = determined(whitener, spread)
     least = min(1.0, _RESOLVED * float(whitener.square().max()))
     own = _shrink(
@@ -109,7 +112,7 @@ def _shrink_class(rows: _Sample, blur: Tensor, pooled: _Fit) -> _Fit:
         (covariance, influence),
         tuple(share for share in _POOLED_SHARES if share >= least),
     )
-    return own._replace(spread=torch.where(fixed, spread, own.spread))
+    return own._replace(spread=spread.where(fixed, own.spread), sway=own.sway * ~fixed)
 
 
 def _blur(x: Tensor, half: Tensor | None, weights: Tensor) -> Tensor:
@@ -139,7 +142,9 @@ def with_rows(
     share = (kept * ratio.square()).clamp_(max=1)
     spread = (1 - share + share * old.spread.square()).sqrt_()
     influences = kept * old.influence, kept * old.shared
-    return Gaussians(mean, total, covariance, whitener, *influences, spread)
+    return Gaussians(
+        mean, total, covariance, whitener, *influences, spread, kept * old.sway
+    )
 
 
 def _shrink(
@@ -179,7 +184,8 @@ def _shrink(
         spread = variance.sqrt()[..., None]
         score = (diagonal[..., None] / spread).log().sum(2, keepdim=True)
         chosen = score.nan_to_num(-math.inf).argmax(0).flatten(), warps
-        fit = _Fit(covariance, whitener, influence, shared, spread)
+        sway = (1 / (total + 1)).expand_as(spread)
+        fit = _Fit(covariance, whitener, influence, shared, spread, sway)
         trial = [t[chosen] for t in (score, *fit)]
         best = best or trial
         better = trial[0] >= best[0]

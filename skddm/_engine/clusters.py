@@ -175,6 +175,7 @@ def _clusters(
     own = np.r_[problem.own_by_class(shares[:n_rows]), 0 * shares[n_rows:]][judged]
     priors = np.average(shares[:n_rows], axis=0, weights=data.weights[:n_rows])
     telling = _telling(start)
+    # A trace of weight in every cluster, since a row shaped the warps that all share.
     scores = [
         _scores(problem, clusters, held, k, weights + 1e-12)[:, 0, telling].sum(1)
         for k, weights in enumerate(own.T)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import minimize_scalar
 
+from .._core.shrinkage import POOLED_ROWS
 from .held_out import HeldOut
 from .model import TableModel
 from .temperature import Calibration, fit_calibration, log_losses, row_weights
@@ -34,7 +35,7 @@ class Panel(NamedTuple):
         self, count: int, shares: np.ndarray
     ) -> tuple[np.ndarray, HeldOut]:
         """Judge the first models' rows, each by its member; return the rows too."""
-        held = _judged(self.held[:count], shares)
+        held = judged(self.held[:count], shares)
         pairs = zip(held, self.models, strict=False)
         scores = np.concatenate([rows.class_scores(model)[0] for rows, model in pairs])
         rows = HeldOut.joined(held)
@@ -57,9 +58,10 @@ def calibrated_panel(
     estimate lies between the two, nearer the first.
 
     A fold also helped to choose its class's variances and its member's last round,
-    so the temperature rises where ``n_rows`` is only a few for each class.
+    so the temperature rises where ``n_rows`` is only a few for each class that
+    has variances of its own.
     """
-    alone, together, taken = [], [], _judged(held, priors)
+    alone, together, taken = [], [], judged(held, priors)
     for number, rows in enumerate(taken):
         by_member, by_all = np.stack([rows.class_scores(m) for m in models], axis=2)
         alone.append(by_member[:, [number]])
@@ -75,12 +77,13 @@ def calibrated_panel(
         cautious = fit_calibration(scores, rows.labels, priors, guess)
         pairs = zip(cautious[:2], found[:2], strict=True)
         temperature, scale = (a * (b / a) ** _SHARE_OF_ALL for a, b in pairs)
-        temperature *= 1 + _FEW_ROWS * int(np.count_nonzero(priors)) / n_rows
+        n_fitted = int(np.sum(np.rint(priors * n_rows) > POOLED_ROWS))
+        temperature *= 1 + _FEW_ROWS * n_fitted / n_rows
         found = Calibration(temperature, scale)
     return Panel(models, held, _boosted(found, scores, rows, priors, n_rows), n_rows)
 
 
-def _judged(held: Sequence[HeldOut], priors: np.ndarray) -> list[HeldOut]:
+def judged(held: Sequence[HeldOut], priors: np.ndarray) -> list[HeldOut]:
     """Keep a bounded number of rows, of the classes that were trained."""
     most = max(_LEAST_ROWS, _SCORES // len(priors)) // len(held)
     return [rows.take(np.flatnonzero(priors[rows.labels] > 0)[:most]) for rows in held]

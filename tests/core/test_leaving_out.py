@@ -43,3 +43,16 @@ def test_a_row_is_left_out_of_its_rivals_too(cycle, rng, monkeypatch):
     left_out = errors(whole, Own.of_copies(memberships.T[:1], labels[None]))
     assert_allclose(left_out, errors(rest), atol=0.02)
     assert ((errors(whole) - errors(rest)).abs().amax(0) > 0.3).all()
+
+
+def test_a_row_split_between_classes_keeps_moderate_residuals(rng):
+    y = np.arange(60) % 3
+    x = torch.tensor(rng.normal(size=(1, 20, 60)) * 10.0**-y)
+    memberships = torch.tensor(np.eye(3)[:, y])
+    memberships[:, :6] = 0.7 * memberships[:, :6] + 0.1
+    gaussians = shrinkage.fit_gaussians(x, None, None, memberships, torch.ones(60))
+    labels = torch.arange(3).expand(6, -1)
+    copies = x[..., :6].repeat_interleave(3, 2), None, labels.flatten()
+    plain = gaussians.residuals(*copies)[0]
+    left_out = gaussians.residuals(*copies, Own.of_copies(memberships.T[:6], labels))[0]
+    assert left_out.abs().max() < 200 * plain.abs().max()
